@@ -1,0 +1,3 @@
+from ptok.cli import main
+
+main()

@@ -1,0 +1,107 @@
+"""The interface between the core and a model family."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ptok.attention import Attend
+from ptok.options import Options, Part
+from ptok.pictures import Picture
+
+FILLED = -1
+"""The id of a position whose input comes from a picture's features."""
+
+Features = dict[str, Tensor]
+"""What the frozen vision path gives for one picture. The backbone chooses the keys."""
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """A run of tokens under one rule. A sequence is a list of blocks."""
+
+    ids: tuple[int, ...]
+    learn: bool = False  # each token is a label, predicted by the one before it
+    picture: Picture | None = None  # its features fill the `FILLED` positions
+    full: bool = False  # its tokens all see each other
+    hidden: bool = False  # later blocks do not see it
+    kind: str = ""  # for the backbone's own use, such as which path encodes the picture
+
+
+class Backbone(Part, ABC):
+    """A vision-language model, taken apart so that the core can pack, cache and decode.
+
+    `open` reads what is needed to lay out and count tokens; only `load` reads weights.
+    """
+
+    Options = Options
+
+    # Set by `open`.
+    text_size: int  # ids below this are real tokens
+    table_size: int  # rows of the embedding; new ids start here, past any spare rows
+    context: int  # the longest sequence
+    stop_ids: frozenset[int]
+    fingerprint: str  # a digest of everything that affects `encode_pictures`, except precision
+
+    # Set by `load`.
+    module: nn.Module  # everything, frozen
+    language_model: nn.Module  # the part whose linear layers get LoRA
+    embedding: nn.Embedding
+    head: nn.Linear
+
+    @classmethod
+    @abstractmethod
+    def accepts(cls, model: str) -> bool:
+        """Is the model of this name, or in this folder, of this family?"""
+
+    @abstractmethod
+    def open(self, model: str) -> None: ...
+
+    @abstractmethod
+    def load(self, dtype: torch.dtype, device: torch.device) -> None: ...
+
+    @abstractmethod
+    def encode_text(self, text: str) -> tuple[int, ...]:
+        """Plain text: the spelling of a special token stays text."""
+
+    @abstractmethod
+    def decode_text(self, ids: Sequence[int]) -> str: ...
+
+    @abstractmethod
+    def layout(
+        self, prompt: Sequence[str | Picture], response: Sequence[str | Block] | None
+    ) -> list[Block]:
+        """Put a turn in the chat format. Spans arrive as blocks.
+
+        The response and its stop token are learned. With no response, end where it would begin.
+        """
+
+    def positions(self, blocks: Sequence[Block]) -> Tensor:
+        """[axes, T] for one sequence. Generated tokens count on from the largest."""
+        return torch.arange(sum(len(block.ids) for block in blocks))[None]
+
+    @abstractmethod
+    def encode_pictures(self, pictures: Sequence[Picture]) -> list[Features]:
+        """The frozen part of the vision path. The whole picture is seen: no crop, no padding."""
+
+    def embed_picture(self, block: Block, features: Features) -> Tensor:
+        """[FILLED positions, width]: the part of the vision path that is not cached."""
+        return features["embeds"]
+
+    @abstractmethod
+    def forward(
+        self,
+        embeds: Tensor,
+        positions: Tensor,
+        attend: Attend,
+        pictures: Sequence[tuple[Tensor, Block, Features]],
+    ) -> Tensor:
+        """embeds [T, width] and positions [axes, T] to what the head reads, [T, width].
+
+        Every layer must attend through `attend`. `pictures` has the indexes that each picture
+        fills, for families that route those tokens or add features in later layers.
+        """

@@ -1,0 +1,75 @@
+"""The prepared cache: one file for each result, named by a hash of all that affects it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from ptok.errors import InputError
+from ptok.files import atomic
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, bytes):
+        return hashlib.sha256(value).hexdigest()
+    raise TypeError(f"cannot hash a {type(value).__name__}")
+
+
+def digest(*values: Any) -> str:
+    """A stable hash of JSON values, bytes and arrays."""
+    text = json.dumps(values, sort_keys=True, default=_jsonable)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def model_digest(model: str) -> str:
+    """Changes when a model does: by its commit on the hub, or by its files' sizes and times."""
+    from transformers.utils import cached_file
+
+    if Path(model).is_dir():
+        files = sorted(path for path in Path(model).iterdir() if path.is_file())
+        return digest([(str(p), p.stat().st_size, p.stat().st_mtime_ns) for p in files])
+    try:
+        return digest(model, Path(cached_file(model, "config.json")).parent.name)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"The model '{model}' is neither a folder nor a Hugging Face model within reach "
+            f"({str(error).splitlines()[0]})"
+        ) from None
+
+
+class Cache:
+    """Lives in $PTOK_CACHE, or ~/.cache/ptok. Safe to share between processes, and to delete."""
+
+    def __init__(self) -> None:
+        self.root = Path(os.environ.get("PTOK_CACHE") or "~/.cache/ptok").expanduser()
+
+    def path(self, key: str) -> Path:
+        return self.root / key[:2] / key
+
+    def __contains__(self, key: str) -> bool:
+        return self.path(key).exists()
+
+    def write(self, key: str, data: bytes) -> None:
+        with atomic(self.path(key)) as scratch:
+            scratch.write_bytes(data)
+
+    def put(self, key: str, arrays: Mapping[str, np.ndarray]) -> None:
+        from safetensors.numpy import save
+
+        self.write(key, save({name: np.ascontiguousarray(a) for name, a in arrays.items()}))
+
+    def get(self, key: str, name: str) -> np.ndarray:
+        """One array of an entry, read through a memory map."""
+        with safetensors.safe_open(self.path(key), "numpy") as file:
+            return file.get_tensor(name)

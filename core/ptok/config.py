@@ -1,0 +1,117 @@
+"""The config file: its keys, and how it is read."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from ptok.errors import InputError
+from ptok.files import read_bytes
+from ptok.options import ModelName, Options, parse
+
+ConfigLike = str | Path | Mapping[str, Any]
+Section = dict[str, Any]
+Name = Annotated[str, Field(pattern=r"^[\w-]+$")]  # names become folders in a run
+
+
+class LoraOptions(Options):
+    rank: PositiveInt = 32
+    alpha: PositiveFloat | None = None  # twice the rank by default
+    dropout: float = Field(0, ge=0, lt=1)
+
+
+class TrainOptions(Options):
+    epochs: PositiveInt = 10
+    max_steps: PositiveInt | None = None  # replaces `epochs`; the curriculum is fitted to it
+    batch_size: PositiveInt = 16
+    lr: PositiveFloat = 5e-4
+    rows_lr: PositiveFloat = 1e-2
+    warmup: float = Field(0.03, ge=0, lt=1)
+    clip: PositiveFloat = 1.0
+    lora: LoraOptions = LoraOptions()
+    row_tokens: PositiveInt = 2048
+    max_length: PositiveInt | None = None  # the model's context by default
+    save_every: PositiveInt = 200
+    seed: NonNegativeInt = 0
+
+
+class EvalOptions(Options):
+    limit: NonNegativeInt = 200  # questions for each task; 0 skips evaluation
+    batch_size: PositiveInt = 32
+    untrained: bool = True
+
+
+class CacheOptions(Options):
+    budget_gb: NonNegativeFloat = 50
+
+
+class Config(Options):
+    model: ModelName
+    backbone: Section = Field(default_factory=dict)
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    tokens: dict[Name, Section] = Field(default_factory=dict)
+    data: dict[Name, Section] = Field(default_factory=dict)
+    tasks: list[Section] = Field(default_factory=list)
+    curriculum: Section = {"type": "linear"}
+    train: TrainOptions = TrainOptions()
+    eval: EvalOptions = EvalOptions()
+    cache: CacheOptions = CacheOptions()
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:  # YAML would drop the first without a word
+                    problem = f"the key '{key.value}' is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _read_yaml(data: bytes | str, where: str) -> Any:
+    try:
+        return yaml.load(data, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        raise InputError(f"{where}, line {line}: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _override(values: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise InputError(f"'{override}' is not of the form KEY=VALUE, such as train.epochs=2.")
+    node: Any = values
+    steps = key.split(".")
+    for depth, step in enumerate(steps, 1):
+        if isinstance(node, list) and step.isdecimal() and int(step) < len(node):
+            place: Any = int(step)
+        elif isinstance(node, dict):
+            place = step
+            node.setdefault(step, {})
+        else:
+            raise InputError(f"{override}: {'.'.join(steps[: depth - 1])} has no entry '{step}'.")
+        # A copy, because a YAML alias may share this section with another.
+        node[place] = _read_yaml(text, override) if depth == len(steps) else copy.copy(node[place])
+        node = node[place]
+
+
+def read_config(source: ConfigLike, overrides: Sequence[str] = ()) -> tuple[Config, Path]:
+    """The config, and the folder that its paths start from."""
+    if isinstance(source, Mapping):
+        values, base = dict(source), Path.cwd()
+    else:
+        values, base = _read_yaml(read_bytes(Path(source)), str(source)), Path(source).parent
+        if not isinstance(values, dict):
+            raise InputError(f"{source} holds no config. `ptok init` prints one to start from.")
+    for override in overrides:
+        _override(values, override)
+    return parse(Config, values, "", base), base

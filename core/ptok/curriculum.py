@@ -1,0 +1,121 @@
+"""Which examples are trained on when. The whole order follows from the config and the seed."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pydantic import Field
+
+from ptok.examples import CurriculumTask, Example
+from ptok.options import Options, Part
+
+if TYPE_CHECKING:
+    from ptok.config import TrainOptions
+
+STAGES = 10
+"""The mix changes this many times, however long the run: once an epoch in AURORA's ten."""
+
+Lesson = tuple[str, Example]  # with its task's name
+
+
+class Schedule(Part, ABC):
+    Options = Options
+
+    @abstractmethod
+    def shares(self, progress: float, difficulties: Mapping[str, float]) -> dict[str, float]:
+        """The share of each of a task's modes, from the first stage (0) to the last (1)."""
+
+
+class LinearOptions(Options):
+    start: float = Field(1.0, ge=0, le=1)
+    end: float = Field(0.1, ge=0, le=1)
+
+
+class Linear(Schedule):
+    options: LinearOptions
+
+    def shares(self, progress: float, difficulties: Mapping[str, float]) -> dict[str, float]:
+        easy = [mode for mode, d in difficulties.items() if d == min(difficulties.values())]
+        hard = len(difficulties) - len(easy)
+        share = (
+            self.options.start + (self.options.end - self.options.start) * progress if hard else 1
+        )
+        return {m: share / len(easy) if m in easy else (1 - share) / hard for m in difficulties}
+
+
+def _scene(example: Example) -> str:
+    """Examples with the same scene share a prefix, so they are kept together."""
+    return example.pictures[0].key if example.pictures else example.id
+
+
+class Curriculum:
+    def __init__(
+        self,
+        tasks: Sequence[CurriculumTask],
+        examples: Mapping[str, Sequence[Example]],
+        schedule: Schedule,
+        options: TrainOptions,
+    ) -> None:
+        self._options = options
+        self._pools: dict[tuple[str, str], list[Example]] = defaultdict(list)
+        for task in tasks:
+            for example in examples[task.name]:
+                self._pools[task.name, example.mode].append(example)
+        self._levels = {
+            task.name: {m: d for m, d in task.difficulties.items() if (task.name, m) in self._pools}
+            for task in tasks
+        }
+        # As in AURORA, a task's epoch is as long as its largest pool; smaller ones repeat.
+        sizes = {t: max(len(self._pools[t, m]) for m in modes) for t, modes in self._levels.items()}
+        self.epoch = sum(sizes.values())
+        self.total = (options.max_steps or 0) * options.batch_size or options.epochs * self.epoch
+        self.steps = -(-self.total // options.batch_size)
+        self.stages: list[Counter[tuple[str, str]]] = []  # examples of each task and mode
+        owed: Counter = Counter()
+        for stage in range(STAGES):
+            for name, levels in self._levels.items():
+                for mode, share in schedule.shares(stage / (STAGES - 1), levels).items():
+                    owed[name, mode] += share * sizes[name] / self.epoch * self.total / STAGES
+            # What rounding leaves over is carried on, so the stages add up to the total.
+            counts: Counter[tuple[str, str]] = Counter()
+            for _ in range(self.total * (stage + 1) // STAGES - self.total * stage // STAGES):
+                key = max(owed, key=owed.__getitem__)
+                counts[key] += 1
+                owed[key] -= 1
+            self.stages.append(counts)
+
+    def _stream(self, task: str, mode: str) -> Iterator[tuple[int, Example]]:
+        """Passes over a pool. Modes of one difficulty meet the scenes in the same order."""
+        level = sorted(set(self._levels[task].values())).index(self._levels[task][mode])
+        for lap in itertools.count():
+            salt = f"{self._options.seed}/{level}/{lap}/"
+            for example in sorted(self._pools[task, mode], key=lambda e: _rank(salt + _scene(e))):
+                yield lap, example
+
+    def _lessons(self) -> Iterator[Lesson]:
+        streams = {key: self._stream(*key) for key in self._pools}
+        for stage, counts in enumerate(self.stages):
+            groups: dict[tuple[int, str], list[Lesson]] = defaultdict(list)
+            for key, stream in streams.items():
+                for lap, example in itertools.islice(stream, counts[key]):
+                    groups[lap, _scene(example)].append((key[0], example))
+            ordered = list(groups.values())
+            for index in np.random.default_rng([self._options.seed, stage]).permutation(
+                len(ordered)
+            ):
+                yield from ordered[index]
+
+    def batches(self) -> Iterator[list[Lesson]]:
+        lessons = self._lessons()
+        while batch := list(itertools.islice(lessons, self._options.batch_size)):
+            yield batch
+
+
+def _rank(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(), digest_size=8).digest()

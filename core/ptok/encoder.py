@@ -1,0 +1,109 @@
+"""From examples to sequences of blocks: fitted tokenizers, cached codes, checked lengths."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ptok.backbone import Block
+from ptok.cache import Cache, digest
+from ptok.console import track
+from ptok.errors import InputError, try_each
+from ptok.examples import Example, Span
+from ptok.files import atomic
+from ptok.job import Job
+from ptok.records import Lazy
+from ptok.tokens import TokenOptions
+from ptok.vocabulary import Vocabulary
+
+_BATCH = 64
+
+
+def _values(examples: Iterable[Example], token: str) -> list[Lazy]:
+    spans = (span for example in examples for span in example.spans if span.token == token)
+    return list(dict.fromkeys(span.value for span in spans))
+
+
+def length(blocks: Sequence[Block]) -> int:
+    return sum(len(block.ids) for block in blocks)
+
+
+class Encoder:
+    def __init__(self, job: Job) -> None:
+        self._job, self._cache = job, Cache()
+        self._vocabulary = Vocabulary(job.tokens, job.backbone)
+        self._scopes: dict[str, str] = {}  # for each learned tokenizer, a digest of its files
+
+    def fit(self, examples: Sequence[Example], fitted: Mapping[str, Path]) -> None:
+        """Load each learned tokenizer from `fitted`, the config or the cache, or else fit it.
+        Then encode the examples' spans."""
+        seed = self._job.config.train.seed
+        for name, token in self._job.tokens.items():
+            if not token.tokenizer.learned:
+                continue
+            values = _values(examples, name)
+            folder = fitted.get(name) or token.options.saved
+            if folder is None:
+                if not values:
+                    raise InputError(f"tokens.{name}: no task writes it, so it cannot be fitted.")
+                own = {k: v for k, v in token.spec().items() if k not in TokenOptions.model_fields}
+                keys = [value.key for value in values]
+                folder = self._cache.path(digest("fit", token.entry.version, own, seed, keys))
+                if not folder.exists():
+                    token.tokenizer.fit(values, seed)
+                    with atomic(folder) as scratch:
+                        scratch.mkdir()
+                        token.tokenizer.save(scratch)
+            token.tokenizer.load(folder)
+            files = sorted(path for path in folder.rglob("*") if path.is_file())
+            self._scopes[name] = digest(token.entry.name, [path.read_bytes() for path in files])
+            self._encode(name, values)
+
+    def _key(self, span: Span) -> str:
+        return digest("codes", self._scopes[span.token], span.value.key)
+
+    def _encode(self, name: str, values: list[Lazy]) -> None:
+        spans = [s for s in (Span(name, v) for v in values) if self._key(s) not in self._cache]
+        for start in track(range(0, len(spans), _BATCH), f"Encoding {name}", unit_scale=_BATCH):
+            batch = spans[start : start + _BATCH]
+            found = self._job.tokens[name].tokenizer.encode([span.value.load() for span in batch])
+            for span, codes in zip(batch, found, strict=True):
+                self._cache.put(self._key(span), {"codes": np.array(codes, np.int32)})
+
+    def _codes(self, span: Span) -> list[int]:
+        tokenizer = self._job.tokens[span.token].tokenizer
+        if span.token in self._scopes:
+            return self._cache.get(self._key(span), "codes").tolist()
+        if not tokenizer.learned:
+            return tokenizer.encode([span.value.load()])[0]
+        grammar = self._vocabulary.grammars[span.token]  # before the fit, only the length is known
+        return [slot.start for slot in grammar.slots] * grammar.most
+
+    def sequence(self, example: Example) -> list[Block]:
+        response = [
+            Block(self._vocabulary.write(part.token, self._codes(part)), learn=True)
+            if isinstance(part, Span)
+            else part
+            for part in example.response
+        ]
+        return self._job.backbone.layout(example.prompt, response)
+
+    def lengths(self, task: str, examples: Sequence[Example]) -> list[tuple[int, int]]:
+        """The tokens of each example and of its response. One that is too long is named."""
+        context = self._job.backbone.context
+        most = min(self._job.config.train.max_length or context, context)
+        limit = "the model's context" if most == context else "train.max_length"
+
+        def measure(example: Example) -> tuple[int, int]:
+            where = f"The {example.mode} example '{example.id}' of the task '{task}'"
+            try:
+                blocks = self.sequence(example)
+            except InputError as error:
+                raise InputError(f"{where}: {error}") from None
+            if length(blocks) > most:
+                raise InputError(f"{where} has {length(blocks)} tokens; {limit} is {most}.")
+            return length(blocks), length([block for block in blocks if block.learn])
+
+        return try_each(measure, track(examples, f"Measuring {task}"))

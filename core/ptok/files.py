@@ -1,0 +1,78 @@
+"""Reading users' files with errors that name them, and writing ours whole or not at all."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ptok.errors import InputError, try_each
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+
+
+def _parse(data: bytes, where: str) -> Any:
+    try:
+        return json.loads(data)
+    except ValueError as error:
+        raise InputError(f"{where} is not valid JSON: {error}.") from None
+
+
+def read_json(path: Path) -> Any:
+    return _parse(read_bytes(path), str(path))
+
+
+def read_json_lines(path: Path) -> list[tuple[str, Any]]:
+    """Each row, after the words that name it in a message."""
+    lines = enumerate(read_bytes(path).splitlines(), 1)
+    rows = [(f"{path}, line {number}", line) for number, line in lines if line.strip()]
+    return try_each(lambda row: (row[0], _parse(row[1], row[0])), rows)
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    from safetensors import SafetensorError
+    from safetensors.torch import load
+
+    try:
+        return load(read_bytes(path))
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged: {error}.") from None
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path for a file or a folder, which becomes `path` once it is complete."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield scratch
+        if not path.is_dir():  # another process may have made the same folder meanwhile
+            scratch.replace(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def unused_path(folder: Path, stem: str, suffix: str = "") -> Path:
+    """The first of stem-0, stem-1, ... that is not taken."""
+    paths = (folder / f"{stem}-{number}{suffix}" for number in itertools.count())
+    return next(path for path in paths if not path.exists())

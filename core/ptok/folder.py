@@ -1,0 +1,112 @@
+"""The run folder: self-contained, movable, and never overwritten by another run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from ptok.errors import InputError
+from ptok.files import atomic, read_json, write_json, write_text
+from ptok.job import Job
+from ptok.vocabulary import Vocabulary
+
+FORMAT = 1
+_LOCK = ".lock"
+# These change how the work is done, but not the weights; a run may resume with other values.
+_FREE = ("cache.", "train.save_every", "train.row_tokens")
+
+
+def _flatten(value: Any, key: str = "") -> dict[str, Any]:
+    if not isinstance(value, dict | list):
+        return {key[:-1]: value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {k: v for name, item in items for k, v in _flatten(item, f"{key}{name}.").items()}
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.manifest = self.path / "manifest.json"
+        self.config = self.path / "config.yaml"
+        self.vocabulary = self.path / "vocabulary.json"
+        self.weights = self.path / "weights.safetensors"
+        self.metrics = self.path / "metrics.jsonl"
+        self.checkpoints = self.path / "checkpoints"
+        self.results = self.path / "results.json"  # written last: it marks a finished run
+
+    def read_manifest(self) -> dict[str, Any]:
+        if not self.manifest.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no manifest.json.")
+        manifest = read_json(self.manifest)
+        if not isinstance(manifest, dict) or "ptok_format" not in manifest:
+            raise InputError(f"{self.path} is not a run folder: its manifest.json is not ptok's.")
+        if manifest["ptok_format"] != FORMAT:
+            raise InputError(
+                f"{self.path} has format {manifest['ptok_format']}, and this ptok reads format "
+                f"{FORMAT}. Upgrade perception-tokens."
+            )
+        return manifest
+
+    def tokenizers(self, job: Job) -> dict[str, Path]:
+        learned = (name for name, token in job.tokens.items() if token.tokenizer.learned)
+        return {name: self.path / "tokenizers" / name for name in learned}
+
+    def is_started(self, job: Job) -> bool:
+        """Does it hold this job already? If it holds anything else, refuse."""
+        if not self.manifest.exists():
+            if self.path.is_file() or any(entry.name != _LOCK for entry in self.path.glob("*")):
+                raise InputError(f"{self.path} is in use, and is not a run. Choose another --out.")
+            return False
+        manifest = self.read_manifest()
+        saved, new = _flatten(manifest["config"]), _flatten(job.resolved())
+        changes = [
+            f"{key}: {saved.get(key)} there, {new.get(key)} now"
+            for key in sorted(saved.keys() | new.keys())
+            if saved.get(key) != new.get(key) and not key.startswith(_FREE)
+        ]
+        if changes:
+            raise InputError(
+                f"{self.path} holds a run with another config. Choose another --out.\n  "
+                + "\n  ".join(changes[:20])
+            )
+        return True
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(self.path / _LOCK).acquire(timeout=0)
+        except filelock.Timeout:
+            raise InputError(f"Another process is training in {self.path}.") from None
+        except OSError as error:
+            raise InputError(f"{self.path} cannot be written: {error.strerror}.") from None
+        with lock:
+            yield
+
+    def start(self, job: Job, facts: dict[str, Any]) -> None:
+        """Write all that is known before the first step. The manifest comes first: it claims the
+        folder, so that an interrupted start is picked up again."""
+        if not self.is_started(job):
+            entries = (part.entry for part in job.parts())
+            versions = {entry.distribution: entry.version for entry in entries}
+            versions |= {n: version(n) for n in ("perception-tokens", "torch", "transformers")}
+            manifest = {"ptok_format": FORMAT, "versions": versions, **facts}
+            write_json(self.manifest, manifest | {"config": job.resolved()})
+        elif self.read_manifest()["examples"] != facts["examples"]:
+            raise InputError(
+                f"The data or the base model has changed since {self.path} was started, so it "
+                "cannot resume. Restore them, or choose another --out."
+            )
+        write_text(self.config, yaml.safe_dump(job.resolved(), sort_keys=False, allow_unicode=True))
+        write_json(self.vocabulary, Vocabulary(job.tokens, job.backbone).ids)
+        for name, folder in self.tokenizers(job).items():
+            if not folder.exists():
+                with atomic(folder) as scratch:
+                    scratch.mkdir()
+                    job.tokens[name].tokenizer.save(scratch)

@@ -1,0 +1,131 @@
+"""A config with its parts built and checked against each other. No data or weights are read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from ptok.backbone import Backbone
+from ptok.cache import model_digest
+from ptok.config import ConfigLike, read_config
+from ptok.curriculum import Schedule
+from ptok.errors import InputError, suggest, try_each
+from ptok.examples import CurriculumTask
+from ptok.options import Part, create
+from ptok.records import Source, Specialist
+from ptok.registry import plugins
+from ptok.representation import Representation
+from ptok.tokens import PerceptionToken
+from ptok.vocabulary import spellings
+
+
+class Job:
+    def __init__(self, source: ConfigLike, overrides: Sequence[str] = ()) -> None:
+        self.config, self._base = config, _ = read_config(source, overrides)
+        wanted = [("schedule", {"type": "linear", **config.curriculum}, "curriculum")]
+        wanted += [("token", spec, f"tokens.{name}") for name, spec in config.tokens.items()]
+        wanted += [("task", spec, f"tasks.{i}") for i, spec in enumerate(config.tasks)]
+        parts = iter(try_each(lambda part: create(*part, self._base), wanted))
+        self.schedule: Schedule = next(parts)
+        self.tokens: dict[str, PerceptionToken] = {name: next(parts) for name in config.tokens}
+        self.tasks: list[CurriculumTask] = list(parts)
+        self.representations: dict[str, Representation] = {
+            name: create("representation", {"type": token.representation}, f"tokens.{name}")
+            for name, token in self.tokens.items()
+        }
+        spellings(self.tokens)
+        for index, task in enumerate(self.tasks):
+            try:
+                self._check_task(task, self.tasks[:index])
+            except InputError as error:
+                raise InputError(f"tasks.{index}.{error}") from None
+
+    def _check_task(self, task: CurriculumTask, earlier: list[CurriculumTask]) -> None:
+        task.bind(self.tokens)
+        for option in ("modes", "instructions"):
+            for mode in getattr(task.options, option) or ():
+                if mode not in task.difficulties:
+                    hint = suggest(mode, task.difficulties)
+                    raise InputError(f"{option}: unknown mode '{mode}'. {hint}")
+        if any(other.name == task.name for other in earlier):
+            raise InputError(f"name: two tasks are called '{task.name}'. Give one a `name`.")
+        data, names = task.options.data, self.config.data
+        if data not in names and (data is not None or len(names) != 1):
+            raise InputError(f"data: name an entry of `data`. {suggest(data, names)}")
+
+    def data_of(self, task: CurriculumTask) -> str:
+        return task.options.data or next(iter(self.config.data))
+
+    # Sources are built on demand, so that a trained run answers without its data's plugins.
+    @cached_property
+    def sources(self) -> dict[str, Source]:
+        data = self.config.data
+        built = try_each(lambda n: create("source", data[n], f"data.{n}", self._base), data)
+        return dict(zip(data, built, strict=True))
+
+    @cached_property
+    def specialists(self) -> dict[str, list[Specialist]]:
+        return {
+            name: [
+                create("specialist", spec, f"data.{name}.specialists.{index}", self._base)
+                for index, spec in enumerate(source.options.specialists)
+            ]
+            for name, source in self.sources.items()
+        }
+
+    def check_trainable(self) -> None:
+        if not self.tasks:
+            raise InputError("tasks: give at least one. `ptok init` prints a config to start from.")
+        for index, task in enumerate(self.tasks):
+            name = self.data_of(task)
+            given = {*self.sources[name].gives, *(s.gives for s in self.specialists[name])}
+            if missing := sorted(set(task.needs) - given):
+                raise InputError(
+                    f"tasks.{index} needs {' and '.join(missing)}, which data.{name} does not "
+                    "give. Add one of the specialists that `ptok plugins` lists, or use other data."
+                )
+        for name, token in self.tokens.items():
+            if token.options.saved and not token.tokenizer.learned:
+                raise InputError(f"tokens.{name}.saved: {token.entry.name} has nothing to load.")
+            if token.options.saved:
+                token.tokenizer.load(token.options.saved)
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        """Opened, but without its weights."""
+        model, spec = self.config.model, self.config.backbone
+        model_digest(model)  # names a model that cannot be found
+        if "type" not in spec:
+            families = plugins().of_kind("backbone")
+            family = next((entry.name for entry in families if entry.load().accepts(model)), None)
+            if family is None:
+                raise InputError(
+                    f"model: '{model}' is of no installed family "
+                    f"({', '.join(entry.name for entry in families)}). "
+                    "A plugin adds one by registering a `ptok.Backbone`."
+                )
+            spec = {"type": family, **spec}
+        backbone: Backbone = create("backbone", spec, base=self._base)
+        if not backbone.accepts(model):
+            raise InputError(f"backbone.type: '{model}' is not a {backbone.entry.name} model.")
+        backbone.open(model)
+        return backbone
+
+    def parts(self) -> list[Part]:
+        specialists = [each for group in self.specialists.values() for each in group]
+        named = [*self.tokens.values(), *self.representations.values(), *self.sources.values()]
+        return [self.backbone, self.schedule, *self.tasks, *named, *specialists]
+
+    def resolved(self) -> dict[str, Any]:
+        """The config with every default filled in and every path absolute."""
+        return self.config.model_dump(mode="json") | {
+            "tokens": {name: token.spec() for name, token in self.tokens.items()},
+            "data": {
+                name: source.spec() | {"specialists": [s.spec() for s in self.specialists[name]]}
+                for name, source in self.sources.items()
+            },
+            "tasks": [task.spec() for task in self.tasks],
+            "curriculum": self.schedule.spec(),
+            "backbone": self.backbone.spec(),
+        }

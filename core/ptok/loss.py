@@ -1,0 +1,53 @@
+"""Cross-entropy over the frozen head and the new rows, a few labels at a time.
+
+Gradients are taken while each chunk's logits are at hand, so no [labels, vocabulary] tensor is kept.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Targets = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""labels [N] -> (distributions over the new rows [N, new], zero for text; weights [N])"""
+
+
+class _CrossEntropy(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: Tensor, new: Tensor, head: Tensor, labels: Tensor, targets: Targets
+    ) -> Tensor:
+        chunk = 64 if hidden.device.type == "cpu" else 2048
+        total, base = new.new_zeros(()), len(head)
+        hidden_grads, new_grad = [], torch.zeros_like(new)
+        for states, ids in zip(hidden.split(chunk), labels.split(chunk), strict=True):
+            wanted, weights = targets(ids)
+            is_text, text_ids = (ids < base)[:, None], ids.clamp(max=base - 1)[:, None]
+            exact = states.float()
+            logits = torch.cat([states.to(head.dtype) @ head.T, exact @ new.T], 1)
+            log_p = logits.log_softmax(-1)
+            hits = (log_p.gather(1, text_ids) * is_text)[:, 0] + (log_p[:, base:] * wanted).sum(1)
+            total -= hits @ weights
+            grad = log_p.exp_().scatter_add_(1, text_ids, -is_text.float())
+            at_new = (grad[:, base:] - wanted) * weights[:, None]
+            at_base = (grad[:, :base].to(head.dtype) @ head) * weights[:, None]
+            hidden_grads.append(at_base + at_new @ new)
+            new_grad.addmm_(at_new.T, exact)
+        ctx.save_for_backward(torch.cat(hidden_grads), new_grad)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        hidden_grad, new_grad = ctx.saved_tensors
+        return hidden_grad * grads[0], new_grad * grads[0], None, None, None
+
+
+def summed_loss(
+    hidden: Tensor, head: Tensor, new: Tensor, labels: Tensor, targets: Targets
+) -> Tensor:
+    """hidden [N, D] predicts labels [N], through head [V, D] (frozen) and new [new, D]."""
+    with torch.autocast(hidden.device.type, enabled=False):
+        return _CrossEntropy.apply(hidden, new, head, labels, targets)

@@ -1,0 +1,80 @@
+"""Records, the sources that give them, and the specialists that label them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field, PositiveInt, field_validator
+
+from ptok.cache import digest
+from ptok.options import Options, Part
+from ptok.pictures import Picture
+
+
+@dataclass(frozen=True, slots=True)
+class Lazy:
+    """A value that is loaded when needed, so that memory does not grow with the data."""
+
+    key: str  # equal keys mean equal values
+    load: Callable[[], Any] = field(compare=False)
+
+    @classmethod
+    def of(cls, value: Any) -> Lazy:
+        """For a small value that is at hand."""
+        return cls(digest(value), lambda: value)
+
+
+@dataclass(slots=True)
+class Record:
+    """One picture and what is known about it."""
+
+    id: str
+    picture: Picture
+    values: dict[str, Lazy] = field(default_factory=dict)
+
+
+class SourceOptions(Options):
+    limit: PositiveInt | None = None
+    holdout: float = Field(0.1, ge=0)
+    specialists: list[dict[str, Any]] = Field(default_factory=list)
+
+    @field_validator("holdout")
+    @classmethod
+    def _share_or_count(cls, holdout: float) -> float:
+        if holdout > 1 and not holdout.is_integer():
+            raise ValueError("give a share below 1, or a whole number of images.")
+        return holdout
+
+
+class Source(Part, ABC):
+    Options = SourceOptions
+    options: SourceOptions
+    gives: ClassVar[tuple[str, ...]] = ()  # the keys of its records' `values`
+
+    @abstractmethod
+    def records(self) -> list[Record]:
+        """At most `options.limit` records, the same ones in the same order every time."""
+
+
+class Specialist(Part, ABC):
+    """A teacher that adds one value to each record. Its outputs are cached."""
+
+    Options = Options
+    gives: ClassVar[str]  # the name of a representation, and the key in `Record.values`
+    has_weights: ClassVar[bool] = True  # `ptok check` does not run those that have
+    batch_size: int = 8
+
+    @abstractmethod
+    def key(self, record: Record) -> str:
+        """A `digest` of everything that affects the output for this record."""
+
+    @abstractmethod
+    def label(self, records: Sequence[Record]) -> list[np.ndarray]:
+        """One output for each record. Load weights here, on the first call."""
+
+    def release(self) -> None:
+        """Free the weights, once all records are labelled."""

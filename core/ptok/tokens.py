@@ -1,0 +1,89 @@
+"""Token types: how a representation becomes codes, and comes back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor
+
+from ptok.grammar import Grammar
+from ptok.options import ConfigPath, Options, Part
+from ptok.records import Lazy
+
+
+class Tokenizer(ABC):
+    """Values to codes. A learned one sets `learned`, and implements `fit`, `save` and `load`."""
+
+    size: int  # the codes are 0 to size - 1
+    learned: ClassVar[bool] = False
+
+    @abstractmethod
+    def encode(self, values: Sequence[Any]) -> list[list[int]]: ...
+
+    def soft_targets(self, codes: Tensor) -> Tensor | None:
+        """[N] codes to [N, size] distributions, if near misses deserve credit."""
+        return None
+
+    def fit(self, values: Sequence[Lazy], seed: int) -> None:
+        raise NotImplementedError
+
+    def save(self, folder: Path) -> None:
+        raise NotImplementedError
+
+    def load(self, folder: Path) -> None:
+        raise NotImplementedError
+
+    def statistics(self) -> dict[str, float]:
+        """How well the fit went, for the report."""
+        return {}
+
+
+class Decoder(ABC):
+    """Codes to values, which the token type's representation can draw and compare."""
+
+    @abstractmethod
+    def decode(self, spans: Sequence[Sequence[int]]) -> list[Any]: ...
+
+
+class TokenOptions(Options):
+    prefix: str | None = Field(None, pattern=r"^\w+$")  # respells the tokens as <PREFIX_n>
+    weight: NonNegativeFloat = 1.0  # of this type's codes in the loss
+    features: bool = True
+    soft_targets: bool = True
+    saved: ConfigPath | None = None  # a fitted tokenizer's folder
+
+
+class PerceptionToken(Part, ABC):
+    """One token type. The constructor sets `tokenizer` and `decoder`."""
+
+    Options = TokenOptions
+    options: TokenOptions
+    representation: ClassVar[str]  # the registered name of what it encodes
+    default_prefix: ClassVar[str]
+
+    tokenizer: Tokenizer
+    decoder: Decoder
+
+    @property
+    def prefix(self) -> str:
+        return self.options.prefix or self.default_prefix
+
+    @property
+    @abstractmethod
+    def grammar(self) -> Grammar: ...
+
+    def features(self) -> Tensor | None:
+        """[codes, F]. Codes with similar features get similar rows, and so learn together."""
+        return None
+
+    def spelling(self, code: int) -> str:
+        return f"<{self.prefix}_{code}>"
+
+    def spell(self, codes: Sequence[int]) -> str:
+        """A span as text."""
+        grammar = self.grammar
+        return (grammar.start or "") + "".join(map(self.spelling, codes)) + (grammar.end or "")

@@ -1,0 +1,85 @@
+"""The boxes representation: [N, (x1, y1, x2, y2)], as shares of the picture's width and height."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+from scipy.optimize import linear_sum_assignment
+
+import ptok
+
+_T = Image.Transpose
+# Whether x and y swap, and then whether each is mirrored.
+_TURNS = {
+    _T.FLIP_LEFT_RIGHT: (False, True, False),
+    _T.FLIP_TOP_BOTTOM: (False, False, True),
+    _T.ROTATE_180: (False, True, True),
+    _T.TRANSPOSE: (True, False, False),
+    _T.ROTATE_270: (True, True, False),
+    _T.ROTATE_90: (True, False, True),
+    _T.TRANSVERSE: (True, True, True),
+}
+
+
+def ordered(boxes: np.ndarray) -> np.ndarray:
+    """With the top left corner first."""
+    return np.sort(np.reshape(boxes, (-1, 2, 2)), axis=1).reshape(-1, 4)
+
+
+def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """[len(a), len(b)]"""
+    low, high = np.maximum(a[:, None, :2], b[:, :2]), np.minimum(a[:, None, 2:], b[:, 2:])
+    shared = (high - low).clip(0).prod(-1)
+    area_a, area_b = ((x[:, 2:] - x[:, :2]).prod(-1) for x in (a, b))
+    return shared / np.maximum(area_a[:, None] + area_b - shared, 1e-12)
+
+
+def _matched(gains: np.ndarray) -> float:
+    """The best total when each box is used once."""
+    return float(gains[linear_sum_assignment(gains, maximize=True)].sum())
+
+
+class Boxes(ptok.Representation):
+    def read(self, path: Path) -> np.ndarray:
+        try:
+            boxes = np.array(ptok.read_json(path), float)
+            valid = not boxes.size or (
+                boxes.shape[1:] == (4,) and 0 <= boxes.min() <= boxes.max() <= 1
+            )
+        except (TypeError, ValueError):
+            valid = False
+        if not valid:
+            raise ptok.InputError(f"{path} is not a list of [x1, y1, x2, y2], each from 0 to 1.")
+        return ordered(boxes)
+
+    def turn(self, value: np.ndarray, turn: Image.Transpose) -> np.ndarray:
+        swap, *mirror = _TURNS[turn]
+        corners = value.reshape(-1, 2, 2)[..., :: -1 if swap else 1]
+        return ordered(np.where(mirror, 1 - corners, corners))
+
+    def draw(self, value: np.ndarray, image: Image.Image) -> Image.Image:
+        image = image.copy()
+        pen, width = ImageDraw.Draw(image), max(2, round(max(image.size) / 170))
+        for box in (value * np.tile(image.size, 2)).tolist():
+            pen.rectangle(box, outline="black", width=width + 1)
+            pen.rectangle(box, outline="#ffea00", width=width)
+        return image
+
+    def distance(self, value: np.ndarray, truth: np.ndarray) -> float:
+        most = max(len(value), len(truth))
+        return 1 - _matched(iou(value, truth)) / most if most else 0.0
+
+    def metrics(
+        self, values: Sequence[np.ndarray | None], truths: Sequence[np.ndarray]
+    ) -> dict[str, float]:
+        """F1 over all boxes, where a match needs an IoU of 0.5."""
+        pairs = [(v, t) for v, t in zip(values, truths, strict=True) if v is not None]
+        hits = sum(_matched(iou(value, truth) >= 0.5) for value, truth in pairs)
+        total = sum(len(value) for value, _ in pairs) + sum(map(len, truths))
+        return {"f1": 2 * hits / total} if total else {}
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return ordered(rng.random((rng.integers(1, 5), 4)))

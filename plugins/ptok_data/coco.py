@@ -1,0 +1,128 @@
+"""`coco`: photos and their boxes, from COCO's JSON."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
+
+import ptok
+from ptok_data.images import sample
+
+_NONE = np.zeros((0, 4))
+
+
+class _Row(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class _Image(_Row):
+    id: str
+    file_name: str
+    width: PositiveFloat | None = None
+    height: PositiveFloat | None = None
+
+
+class _Annotation(_Row):
+    image_id: str
+    category_id: str
+    bbox: tuple[float, float, float, float]
+    iscrowd: bool = False
+
+
+class _Category(_Row):
+    id: str
+    name: str = Field(min_length=1)
+
+
+class CocoOptions(ptok.Source.Options):
+    annotations: ptok.ConfigPath
+    images: ptok.ConfigPath
+    frame: ptok.Frame = "auto"
+
+
+class Coco(ptok.Source):
+    options: CocoOptions
+    gives = ("objects",)
+
+    def _rows(self, file: Any, section: str, kind: type[BaseModel]) -> list[Any]:
+        path = self.options.annotations
+        if not isinstance(file, dict) or not isinstance(file.get(section), list):
+            raise ptok.InputError(f"{path} is not in COCO's format: it has no list '{section}'.")
+
+        def row(index: int) -> BaseModel:
+            try:
+                return kind.model_validate(file[section][index])
+            except ValidationError as error:
+                problem = error.errors()[0]
+                key = "".join(f".{step}" for step in problem["loc"])
+                raise ptok.InputError(
+                    f"{path}, {section}[{index}]{key}: {problem['msg']}."
+                ) from None
+
+        return ptok.try_each(row, range(len(file[section])))
+
+    def records(self) -> list[ptok.Record]:
+        path, file = self.options.annotations, ptok.read_json(self.options.annotations)
+        images: list[_Image] = self._rows(file, "images", _Image)
+        names = {row.id: row.name for row in self._rows(file, "categories", _Category)}
+        annotations: list[_Annotation] = self._rows(file, "annotations", _Annotation)
+        by_image: dict[str, list[_Annotation]] = {image.id: [] for image in images}
+        if len(by_image) < len(images):
+            twice = Counter(image.id for image in images).most_common(1)[0][0]
+            raise ptok.InputError(f"{path}: two images have the id {twice}.")
+        if not self.options.images.is_dir():
+            raise ptok.InputError(f"{self.options.images} is not a folder.")
+
+        def file_under_image(index: int) -> None:
+            row, where = annotations[index], f"{path}, annotations[{index}]"
+            if row.image_id not in by_image:
+                raise ptok.InputError(f"{where}: no image has the id {row.image_id}.")
+            if row.category_id not in names:
+                raise ptok.InputError(f"{where}: no category has the id {row.category_id}.")
+            if min(row.bbox[2:]) < 0:
+                raise ptok.InputError(f"{where}: bbox is [x, y, width, height], not {row.bbox}.")
+            by_image[row.image_id].append(row)
+
+        ptok.try_each(file_under_image, range(len(annotations)))
+        chosen = ptok.track(sample(images, self.options.limit), "Reading images")
+        boxes = ptok.create("representation", {"type": "boxes"})
+        empty = dict.fromkeys(names.values(), _NONE)
+        scope = ptok.digest(list(empty))
+
+        def record(image: _Image) -> ptok.Record:
+            name = image.file_name.replace("\\", "/")
+            picture = ptok.Picture.of(self.options.images / name)
+            size = (image.width, image.height) if image.width and image.height else None
+            turn = picture.turn_for(size, self.options.frame)
+            swapped = turn is not None and picture.orientation > 4
+            scale = np.tile(size or picture.size[:: -1 if swapped else 1], 2)
+            found, crowded = _by_category(by_image[image.id], names, scale)
+            if turn is not None:
+                found = {category: boxes.turn(each, turn) for category, each in found.items()}
+            key = ptok.digest(scope, found, crowded)
+            objects = ptok.Lazy(key, partial(_objects, empty, found, crowded))
+            return ptok.Record(name, picture, {"objects": objects})
+
+        return ptok.try_each(record, chosen)
+
+
+def _by_category(
+    rows: list[_Annotation], names: dict[str, str], scale: np.ndarray
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    corners = defaultdict(list)
+    for row in rows:
+        x, y, width, height = row.bbox
+        corners[names[row.category_id]].append((x, y, x + width, y + height))
+    found = {name: (np.array(each) / scale).clip(0, 1) for name, each in corners.items()}
+    return found, sorted({names[row.category_id] for row in rows if row.iscrowd})
+
+
+def _objects(
+    empty: dict[str, np.ndarray], found: dict[str, np.ndarray], crowded: list[str]
+) -> dict[str, np.ndarray]:
+    """A crowd leaves its category's count unknown."""
+    return {name: boxes for name, boxes in (empty | found).items() if name not in crowded}

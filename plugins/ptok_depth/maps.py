@@ -1,0 +1,99 @@
+"""The depth representation: [H, W] floats from 0 to 1, where 1 is nearest and NaN is missing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from PIL import Image, ImageOps
+
+import ptok
+
+Larger = Literal["nearer", "farther"]
+
+_COMPARED = (80, 80)
+_KEPT = 512  # the longest side of a stored map
+
+
+def relative(values: np.ndarray, larger: Larger) -> np.ndarray:
+    """Distances are inverted first, so that measured depth looks like a depth model's output."""
+    values = np.where(np.isfinite(values), values, np.nan).astype(np.float32)
+    if larger == "farther":
+        values = 1 / np.where(values > 0, values, np.nan)
+    if np.isnan(values).all():
+        raise ValueError("it has no valid pixel")
+    low, high = np.nanmin(values), np.nanmax(values)
+    return (values - low) / (high - low or 1)
+
+
+def resized(depth: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Nearest neighbour: blending would spread holes, and invent depths at edges."""
+    image = Image.fromarray(np.asarray(depth, np.float32))
+    return np.asarray(image.resize(size, Image.Resampling.NEAREST))
+
+
+def compact(depth: np.ndarray) -> np.ndarray:
+    """As the cache keeps it."""
+    scale = min(1, _KEPT / max(depth.shape))
+    height, width = (max(1, round(side * scale)) for side in depth.shape)
+    return resized(depth, (width, height)).astype(np.float16)
+
+
+def _pixels(path: Path) -> np.ndarray:
+    if path.suffix.lower() == ".npy":
+        return np.load(path, allow_pickle=False).squeeze()
+    with Image.open(path) as file:
+        image = ImageOps.exif_transpose(file)
+    if image.mode == "F":
+        return np.asarray(image)
+    if image.mode.startswith("I"):
+        return np.asarray(image).astype(np.uint16)
+    rgb = np.asarray(image.convert("RGB"))
+    if np.ptp(rgb, axis=2).max() > 8:
+        raise ValueError("it is in colour, and a colour scale cannot be undone")
+    return rgb[..., 0]
+
+
+def read_depth(path: Path, larger: Larger) -> np.ndarray:
+    try:
+        values = _pixels(path)
+        if values.ndim != 2:
+            raise ValueError(f"its shape is {values.shape}")
+        if values.dtype == np.uint8:  # a picture of depth, with no unit and no holes
+            return relative(values if larger == "nearer" else 255 - values, "nearer")
+        if values.dtype == np.uint16:
+            return relative(np.where((values == 0) | (values == 65535), np.nan, values), larger)
+        return relative(values, larger)
+    except (OSError, EOFError, SyntaxError, ValueError) as error:
+        raise ptok.InputError(f"{path} is not a depth map: {error}.") from None
+
+
+class Depth(ptok.Representation):
+    def read(self, path: Path) -> np.ndarray:
+        return read_depth(path, "nearer")
+
+    def turn(self, value: np.ndarray, turn: Image.Transpose) -> np.ndarray:
+        return np.asarray(Image.fromarray(np.asarray(value, np.float32)).transpose(turn))
+
+    def draw(self, value: np.ndarray, image: Image.Image) -> Image.Image:
+        grey = Image.fromarray(
+            (np.nan_to_num(value.astype(np.float32)) * 255).round().astype(np.uint8)
+        )
+        return grey.resize(image.size, Image.Resampling.BILINEAR)
+
+    def distance(self, value: np.ndarray, truth: np.ndarray) -> float:
+        errors = (resized(value, _COMPARED) - resized(truth, _COMPARED)) ** 2
+        valid = ~np.isnan(errors)
+        return float(errors[valid].sum() / max(1, valid.sum()))
+
+    def metrics(
+        self, values: Sequence[np.ndarray | None], truths: Sequence[np.ndarray]
+    ) -> dict[str, float]:
+        errors = [self.distance(v, t) for v, t in zip(values, truths, strict=True) if v is not None]
+        return {"mse": float(np.mean(errors))} if errors else {}
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        coarse = Image.fromarray(rng.random((4, 4), np.float32))
+        return relative(np.asarray(coarse.resize((64, 64), Image.Resampling.BICUBIC)), "nearer")
