@@ -20,17 +20,17 @@ if TYPE_CHECKING:
     from ptok.devices import pick_device
     from ptok.errors import try_each
     from ptok.evaluation import evaluate
-    from ptok.examples import Benchmark, CurriculumTask, Example, Span
+    from ptok.examples import Benchmark, CurriculumTask, Example, Span, TaskOptions
     from ptok.files import read_json, read_json_lines
     from ptok.grammar import Grammar
     from ptok.grid_vq import GridVQ, GridVQOptions
     from ptok.options import ConfigPath, ModelName, Options, Part, create
     from ptok.pictures import Frame, Picture, image_files
     from ptok.plan import check
-    from ptok.records import Lazy, Record, Source, Specialist
+    from ptok.records import Lazy, Record, Source, SourceOptions, Specialist
     from ptok.representation import Representation
     from ptok.run import Answer, Run, load
-    from ptok.tokens import Decoder, PerceptionToken, Tokenizer
+    from ptok.tokens import Decoder, PerceptionToken, Tokenizer, TokenOptions
     from ptok.training import train
 
 _EXPORTS = {
@@ -43,18 +43,18 @@ _EXPORTS = {
     "devices": "pick_device",
     "errors": "InputError try_each",
     "evaluation": "evaluate",
-    "examples": "Benchmark CurriculumTask Example Span",
+    "examples": "Benchmark CurriculumTask Example Span TaskOptions",
     "files": "read_json read_json_lines",
     "grammar": "Grammar",
     "grid_vq": "GridVQ GridVQOptions",
     "options": "ConfigPath ModelName Options Part create",
     "pictures": "Frame Picture image_files",
     "plan": "check",
-    "records": "Lazy Record Source Specialist",
+    "records": "Lazy Record Source SourceOptions Specialist",
     "registry": "Registry hookimpl plugins",
     "representation": "Representation",
     "run": "Answer Run load",
-    "tokens": "Decoder PerceptionToken Tokenizer",
+    "tokens": "Decoder PerceptionToken Tokenizer TokenOptions",
     "training": "train",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

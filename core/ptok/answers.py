@@ -11,7 +11,28 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from string import ascii_uppercase
 
-_UNITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen"]
+_UNITS = [
+    "zero",
+    "one",
+    "two",
+    "three",
+    "four",
+    "five",
+    "six",
+    "seven",
+    "eight",
+    "nine",
+    "ten",
+    "eleven",
+    "twelve",
+    "thirteen",
+    "fourteen",
+    "fifteen",
+    "sixteen",
+    "seventeen",
+    "eighteen",
+    "nineteen",
+]
 _TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
 _NUMBERS = {word: n for n, word in enumerate(_UNITS)} | {"none": 0, "no": 0, "a single": 1}
 for _ten, _word in enumerate(_TENS, 2):
@@ -102,9 +123,10 @@ def _letter(text: str, choices: Sequence[str]) -> str | None:
         mentions += _named_options(statement, choices)
         if letter := alone(statement) or min(mentions, default=(0, None))[1]:
             return letter
-    for bold in _bold(text):
-        if letter := alone(bold) or alone(re.sub(r"(?i)^(point|option) ", "", bold)):
-            return letter
+    bold = {alone(re.sub(r"(?i)^(point|option) ", "", piece)) for piece in _bold(text)} - {None}
+    if len(bold) == 1:  # where several options are bold, it is only emphasis
+        return bold.pop()
+    text = text.replace("**", "")
     if len(marked := set(re.findall(bracketed, text))) == 1:
         return marked.pop()
     # A conclusion such as "Therefore, point B is closer than point A" names its option first.

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ptok.attention import Attend
-from ptok.options import Options, Part
+from ptok.options import Part
 from ptok.pictures import Picture
 
 FILLED = -1
@@ -37,8 +37,6 @@ class Backbone(Part, ABC):
 
     `open` reads what is needed to lay out and count tokens; only `load` reads weights.
     """
-
-    Options = Options
 
     # Set by `open`.
     text_size: int  # ids below this are real tokens

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import shutil
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import safetensors.torch
-import torch
+from torch.optim import Optimizer
 
 from ptok.files import atomic, read_tensors
 from ptok.model import Model
@@ -23,9 +24,10 @@ def _step(checkpoint: Path) -> int:
     return int(checkpoint.name.removeprefix("step-"))
 
 
-def save(folder: Path, step: int, model: Model, optimizer: torch.optim.Optimizer) -> None:
+def save(folder: Path, step: int, model: Model, optimizers: Sequence[Optimizer]) -> None:
     state = {
-        f"{index}.{name}": tensor
+        f"{number}.{index}.{name}": tensor.contiguous()
+        for number, optimizer in enumerate(optimizers)
         for index, tensors in optimizer.state_dict()["state"].items()
         for name, tensor in tensors.items()
     }
@@ -37,14 +39,15 @@ def save(folder: Path, step: int, model: Model, optimizer: torch.optim.Optimizer
         shutil.rmtree(old)
 
 
-def restore(folder: Path, model: Model, optimizer: torch.optim.Optimizer) -> int:
+def restore(folder: Path, model: Model, optimizers: Sequence[Optimizer]) -> int:
     """Load the newest checkpoint and give its step, or 0 if there is none."""
     if not (found := _all(folder)):
         return 0
     model.restore(found[-1] / "weights.safetensors")
-    state: dict[int, dict] = defaultdict(dict)
+    states: list[dict[int, dict]] = [defaultdict(dict) for _ in optimizers]
     for key, tensor in read_tensors(found[-1] / "optimizer.safetensors").items():
-        index, name = key.split(".")
-        state[int(index)][name] = tensor
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(state)})
+        number, index, name = key.split(".")
+        states[int(number)][int(index)][name] = tensor
+    for optimizer, state in zip(optimizers, states, strict=True):
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(state)})
     return _step(found[-1])

@@ -47,9 +47,7 @@ def init(recipe: Annotated[str | None, typer.Argument()] = None) -> None:
 
 
 def _show_plan(plan: dict[str, Any]) -> None:
-    print(
-        f"{plan['model']} ({plan['backbone']}): {plan['steps']} steps, {plan['epochs']:.3g} epochs\n"
-    )
+    print("{model} ({backbone}): {steps} steps, {epochs:.3g} epochs\n".format(**plan))
     show_table(
         ("token", "type", "new rows", "tokenizer"),
         (
@@ -138,7 +136,7 @@ def application() -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    own = {
+    own: dict[str, Any] = {
         "plugins": plugins,
         "init": init,
         "check": check,

@@ -22,16 +22,17 @@ Name = Annotated[str, Field(pattern=r"^[\w-]+$")]  # names become folders in a r
 class LoraOptions(Options):
     rank: PositiveInt = 32
     alpha: PositiveFloat | None = None  # twice the rank by default
-    dropout: float = Field(0, ge=0, lt=1)
+    dropout: float = Field(default=0, ge=0, lt=1)
 
 
 class TrainOptions(Options):
     epochs: PositiveInt = 10
     max_steps: PositiveInt | None = None  # replaces `epochs`; the curriculum is fitted to it
     batch_size: PositiveInt = 16
+    optimizer: Literal["adamw", "muon"] = "adamw"  # for the adapter; new rows take AdamW
     lr: PositiveFloat = 5e-4
     rows_lr: PositiveFloat = 1e-2
-    warmup: float = Field(0.03, ge=0, lt=1)
+    warmup: float = Field(default=0.03, ge=0, lt=1)
     clip: PositiveFloat = 1.0
     lora: LoraOptions = LoraOptions()
     row_tokens: PositiveInt = 2048
@@ -57,7 +58,7 @@ class Config(Options):
     tokens: dict[Name, Section] = Field(default_factory=dict)
     data: dict[Name, Section] = Field(default_factory=dict)
     tasks: list[Section] = Field(default_factory=list)
-    curriculum: Section = {"type": "linear"}
+    curriculum: Section = Field(default_factory=dict)  # linear by default
     train: TrainOptions = TrainOptions()
     eval: EvalOptions = EvalOptions()
     cache: CacheOptions = CacheOptions()

@@ -25,16 +25,14 @@ Lesson = tuple[str, Example]  # with its task's name
 
 
 class Schedule(Part, ABC):
-    Options = Options
-
     @abstractmethod
     def shares(self, progress: float, difficulties: Mapping[str, float]) -> dict[str, float]:
         """The share of each of a task's modes, from the first stage (0) to the last (1)."""
 
 
 class LinearOptions(Options):
-    start: float = Field(1.0, ge=0, le=1)
-    end: float = Field(0.1, ge=0, le=1)
+    start: float = Field(default=1.0, ge=0, le=1)
+    end: float = Field(default=0.1, ge=0, le=1)
 
 
 class Linear(Schedule):
@@ -77,7 +75,7 @@ class Curriculum:
         self.total = (options.max_steps or 0) * options.batch_size or options.epochs * self.epoch
         self.steps = -(-self.total // options.batch_size)
         self.stages: list[Counter[tuple[str, str]]] = []  # examples of each task and mode
-        owed: Counter = Counter()
+        owed: dict[tuple[str, str], float] = defaultdict(float)
         for stage in range(STAGES):
             for name, levels in self._levels.items():
                 for mode, share in schedule.shares(stage / (STAGES - 1), levels).items():

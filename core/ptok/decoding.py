@@ -73,7 +73,7 @@ class Engine:
         self.model, self.machine = model, Machine(model.vocabulary, model.device)
 
     def generate(self, requests: Sequence[Request], batch_size: int = 32) -> Iterator[Reply]:
-        """Replies in the order of the requests. Neighbours share the prefill of a shared picture."""
+        """Replies in order. Within a batch, a shared picture is prefilled once."""
         for start in range(0, len(requests), batch_size):
             yield from self._batch(requests[start : start + batch_size])
 

@@ -50,7 +50,7 @@ class Encoder:
                     raise InputError(f"tokens.{name}: no task writes it, so it cannot be fitted.")
                 own = {k: v for k, v in token.spec().items() if k not in TokenOptions.model_fields}
                 keys = [value.key for value in values]
-                folder = self._cache.path(digest("fit", token.entry.version, own, seed, keys))
+                folder = self._cache.path(digest("fit", 2, token.entry.version, own, seed, keys))
                 if not folder.exists():
                     token.tokenizer.fit(values, seed)
                     with atomic(folder) as scratch:

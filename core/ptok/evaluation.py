@@ -100,7 +100,8 @@ def _grouped(items: Iterable[Prediction], key: Callable[[Prediction], K]) -> lis
 
 
 def _summarise(run: Run, predictions: Sequence[Prediction]) -> dict[str, Any]:
-    scores, thoughts, overall = [], [], {}
+    scores, thoughts = [], []
+    overall: dict[str, list[Prediction]] = {}
     for (task, arm, mode), group in _grouped(
         predictions, lambda p: (p.task, p.arm, p.example.mode)
     ):

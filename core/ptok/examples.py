@@ -62,12 +62,11 @@ class TaskOptions(Options):
     data: str | None = None  # a name in `data`; needed where there are several
     token: str | None = None  # a name in `tokens`; needed where several fit
     name: str | None = None  # in scores and reports; the type by default
-    modes: list[str] | None = Field(None, min_length=1)  # all by default
+    modes: list[str] | None = Field(default=None, min_length=1)  # all by default
     instructions: dict[str, str] = Field(default_factory=dict)
 
 
 class CurriculumTask(Part, ABC):
-    Options = TaskOptions
     options: TaskOptions
     representations: ClassVar[tuple[str, ...]]  # what its spans can stand for
     needs: ClassVar[tuple[str, ...]]  # the keys of `Record.values` that it reads
@@ -115,7 +114,6 @@ class CurriculumTask(Part, ABC):
 
 
 class Benchmark(Part, ABC):
-    Options = Options
     task: ClassVar[str]  # the type of task whose instructions a run uses for these questions
 
     @classmethod

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from scipy.ndimage import distance_transform_edt
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -31,10 +31,11 @@ _SHAPE = ("codes", "grid", "size", "width")
 
 
 class GridVQOptions(TokenOptions):
-    codes: int = Field(128, ge=2)
+    codes: int = Field(default=128, ge=2)
     grid: PositiveInt = 10  # a span has grid x grid codes
     size: PositiveInt = 320  # the side of a decoded value
-    width: int = Field(32, ge=8, multiple_of=8)
+    width: int = Field(default=32, ge=8, multiple_of=8)
+    sigma: PositiveFloat = 0.05  # of the soft targets, in the values' units
     fit_steps: PositiveInt = 2000
     fit_batch: PositiveInt = 16
 
@@ -52,10 +53,13 @@ class _Network(nn.Module):
     """The encoder sees one cell at a time, so that a code means the same wherever it stands, which
     is what a language model learns quickly. The decoder joins the cells up."""
 
+    looks: Tensor  # [codes, 8] each code's mean cell, reduced; distances are RMS differences
+
     def __init__(self, channels: int, codes: int, width: int) -> None:
         from vector_quantize_pytorch import VectorQuantize  # slow to import
 
         super().__init__()
+        self.register_buffer("looks", torch.zeros(codes, _CODE_WIDTH))
         self.encoder = nn.Sequential(
             nn.Conv2d(channels, 4 * width, _CELL, _CELL),
             nn.GELU(),
@@ -88,6 +92,14 @@ def _resize(grids: Tensor, side: int) -> Tensor:
     return F.interpolate(grids, (side, side), mode="bilinear", antialias=True)
 
 
+def _looks(grids: Tensor, codes: Tensor, size: int) -> Tensor:
+    cells, codes = F.unfold(grids / 2, _CELL, stride=_CELL).mT.flatten(0, 1), codes.flatten()
+    uses = codes.bincount(minlength=size).clamp(min=1)[:, None]
+    means = torch.zeros(size, cells.shape[1]).index_add_(0, codes, cells) / uses
+    means = (means - means.mean(0)) / math.sqrt(cells.shape[1])
+    return means @ torch.linalg.svd(means).Vh[:_CODE_WIDTH].T
+
+
 class GridVQ(Tokenizer, Decoder):
     """Values are [H, W] or [H, W, channels] arrays from 0 to 1, with NaN where they are missing."""
 
@@ -95,6 +107,7 @@ class GridVQ(Tokenizer, Decoder):
 
     def __init__(self, options: GridVQOptions, channels: int = 1) -> None:
         self.options, self.channels, self.size = options, channels, options.codes
+        self._sigma = options.sigma
         self._statistics: dict[str, float] = {}
 
     @property
@@ -107,18 +120,17 @@ class GridVQ(Tokenizer, Decoder):
         return self.network.quantiser.codebook
 
     def features(self) -> Tensor:
-        """The codebook, and waves over it, so that a linear head can single out any code."""
-        book = self.codebook.cpu() - self.codebook.cpu().mean(0)
-        book = book / book.square().sum(1).mean().sqrt()
-        waves = book @ torch.randn(_CODE_WIDTH, 16, generator=torch.Generator().manual_seed(0)) * 2
-        return torch.cat([book, waves.sin() / 4, waves.cos() / 4], 1) / math.sqrt(2)
+        """What each code looks like, and waves over that, so a linear head can single one out."""
+        looks = self.network.looks.cpu()
+        looks = looks / looks.square().sum(1).mean().sqrt()
+        directions = torch.randn(looks.shape[1], 16, generator=torch.Generator().manual_seed(0))
+        waves = 2 * looks @ directions
+        return torch.cat([looks, waves.sin() / 4, waves.cos() / 4], 1) / math.sqrt(2)
 
     def soft_targets(self, codes: Tensor) -> Tensor:
-        """Neighbours in the codebook decode alike, so they share the credit."""
-        book = self.codebook.to(codes.device)
-        distances = torch.cdist(book[codes], book).square()
-        spacing = distances.topk(2, largest=False).values[:, 1:].clamp(min=1e-8)
-        return (-2 * distances / spacing).softmax(-1)
+        """Codes that look alike share the credit."""
+        looks = self.network.looks.to(codes.device)
+        return (-0.5 * (torch.cdist(looks[codes], looks) / self._sigma) ** 2).softmax(-1)
 
     def _grid(self, value: np.ndarray, side: int) -> Tensor:
         """[channels, side, side] from -1 to 1. A hole takes the nearest valid value."""
@@ -169,10 +181,11 @@ class GridVQ(Tokenizer, Decoder):
                 optimizer.step()
                 optimizer.zero_grad()
         network.eval().requires_grad_(False)
-        codes = self._codes(grids[:512])
+        codes = torch.cat([self._codes(part).cpu() for part in grids.split(256)])
+        network.looks.copy_(_looks(grids, codes, self.size))
         self._statistics = {
             "codes_used": len(codes.unique()) / self.size,
-            "mse": F.mse_loss(self._rebuild(codes), grids[:512]).item() / 4,
+            "mse": F.mse_loss(self._rebuild(codes[:512]), grids[:512]).item() / 4,
         }
 
     def statistics(self) -> dict[str, float]:

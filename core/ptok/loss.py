@@ -1,6 +1,6 @@
 """Cross-entropy over the frozen head and the new rows, a few labels at a time.
 
-Gradients are taken while each chunk's logits are at hand, so no [labels, vocabulary] tensor is kept.
+Gradients are taken while each chunk's logits are at hand, so the logits are never all kept.
 """
 
 from __future__ import annotations
@@ -14,26 +14,31 @@ from torch import Tensor
 Targets = Callable[[Tensor], tuple[Tensor, Tensor]]
 """labels [N] -> (distributions over the new rows [N, new], zero for text; weights [N])"""
 
+_NEGLIGIBLE = -50  # lower log-probabilities would become denormals, which are slow
+
 
 class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, hidden: Tensor, new: Tensor, head: Tensor, labels: Tensor, targets: Targets
     ) -> Tensor:
-        chunk = 64 if hidden.device.type == "cpu" else 2048
+        chunk = 128 if hidden.device.type == "cpu" else 2048
         total, base = new.new_zeros(()), len(head)
         hidden_grads, new_grad = [], torch.zeros_like(new)
         for states, ids in zip(hidden.split(chunk), labels.split(chunk), strict=True):
             wanted, weights = targets(ids)
             is_text, text_ids = (ids < base)[:, None], ids.clamp(max=base - 1)[:, None]
             exact = states.float()
-            logits = torch.cat([states.to(head.dtype) @ head.T, exact @ new.T], 1)
-            log_p = logits.log_softmax(-1)
-            hits = (log_p.gather(1, text_ids) * is_text)[:, 0] + (log_p[:, base:] * wanted).sum(1)
-            total -= hits @ weights
-            grad = log_p.exp_().scatter_add_(1, text_ids, -is_text.float())
-            at_new = (grad[:, base:] - wanted) * weights[:, None]
-            at_base = (grad[:, :base].to(head.dtype) @ head) * weights[:, None]
+            text, fresh = (states.to(head.dtype) @ head.T).float(), exact @ new.T
+            hits = (text.gather(1, text_ids) * is_text)[:, 0] + (fresh * wanted).sum(1)
+            # A softmax over both parts, in place: the text part is too wide to copy about.
+            top = torch.cat([text.amax(1, keepdim=True), fresh], 1).amax(1, keepdim=True)
+            text, fresh = text.sub_(top).clamp_(min=_NEGLIGIBLE).exp_(), (fresh - top).exp()
+            mass = text.sum(1, keepdim=True) + fresh.sum(1, keepdim=True)
+            total += ((top + mass.log())[:, 0] - hits) @ weights
+            text.scatter_add_(1, text_ids, -mass * is_text)
+            at_new = (fresh / mass - wanted) * weights[:, None]
+            at_base = (text.to(head.dtype) @ head) * (weights[:, None] / mass)
             hidden_grads.append(at_base + at_new @ new)
             new_grad.addmm_(at_new.T, exact)
         ctx.save_for_backward(torch.cat(hidden_grads), new_grad)

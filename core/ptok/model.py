@@ -10,9 +10,10 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from ptok.adapter import add_adapter
 from ptok.attention import Attend, RowAttention
 from ptok.backbone import Backbone
-from ptok.config import Config, LoraOptions
+from ptok.config import Config
 from ptok.devices import pick_device, pick_dtype
 from ptok.errors import InputError
 from ptok.features import FeatureStore
@@ -38,7 +39,7 @@ class Model(nn.Module):
         self.is_untrained = False
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(config.train.seed)
-            self._add_adapter(config.train.lora)
+            self._adapters = add_adapter(backbone.language_model, config.train.lora)
             for token in self.vocabulary.tokens.values():
                 rows = token.tokenizer.size + len(token.grammar.markers)
                 features = token.features() if token.options.features else None
@@ -49,23 +50,6 @@ class Model(nn.Module):
                 ):
                     group.append(NewRows(layer.weight[: backbone.text_size], rows, features, noise))
         self.to(self.device).eval()
-
-    def _add_adapter(self, options: LoraOptions) -> None:
-        from peft import LoraConfig, inject_adapter_in_model
-        from peft.tuners.lora import LoraLayer
-
-        lora = LoraConfig(
-            r=options.rank,
-            lora_alpha=options.alpha or 2 * options.rank,
-            lora_dropout=options.dropout,
-            target_modules="all-linear",
-        )
-        inject_adapter_in_model(lora, self.backbone.language_model)
-        self._adapters = [m for m in self.base.modules() if isinstance(m, LoraLayer)]
-        for layer in self._adapters:
-            layer.lora_A.float()
-            layer.lora_B.float()
-            layer.cast_input_dtype_enabled = False  # autocast already matches them
 
     @contextmanager
     def untrained(self) -> Iterator[None]:

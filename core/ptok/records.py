@@ -39,7 +39,7 @@ class Record:
 
 class SourceOptions(Options):
     limit: PositiveInt | None = None
-    holdout: float = Field(0.1, ge=0)
+    holdout: float = Field(default=0.1, ge=0)
     specialists: list[dict[str, Any]] = Field(default_factory=list)
 
     @field_validator("holdout")
@@ -51,7 +51,6 @@ class SourceOptions(Options):
 
 
 class Source(Part, ABC):
-    Options = SourceOptions
     options: SourceOptions
     gives: ClassVar[tuple[str, ...]] = ()  # the keys of its records' `values`
 
@@ -63,7 +62,6 @@ class Source(Part, ABC):
 class Specialist(Part, ABC):
     """A teacher that adds one value to each record. Its outputs are cached."""
 
-    Options = Options
     gives: ClassVar[str]  # the name of a representation, and the key in `Record.values`
     has_weights: ClassVar[bool] = True  # `ptok check` does not run those that have
     batch_size: int = 8

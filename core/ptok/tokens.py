@@ -50,7 +50,7 @@ class Decoder(ABC):
 
 
 class TokenOptions(Options):
-    prefix: str | None = Field(None, pattern=r"^\w+$")  # respells the tokens as <PREFIX_n>
+    prefix: str | None = Field(default=None, pattern=r"^\w+$")  # respells the tokens as <PREFIX_n>
     weight: NonNegativeFloat = 1.0  # of this type's codes in the loss
     features: bool = True
     soft_targets: bool = True
@@ -60,7 +60,6 @@ class TokenOptions(Options):
 class PerceptionToken(Part, ABC):
     """One token type. The constructor sets `tokenizer` and `decoder`."""
 
-    Options = TokenOptions
     options: TokenOptions
     representation: ClassVar[str]  # the registered name of what it encodes
     default_prefix: ClassVar[str]

@@ -6,6 +6,7 @@ import json
 import math
 import time
 from collections import Counter
+from functools import partial
 from itertools import islice
 
 import torch
@@ -21,6 +22,7 @@ from ptok.errors import InputError
 from ptok.files import atomic, write_text
 from ptok.folder import RunFolder
 from ptok.model import Model
+from ptok.muon import Muon
 from ptok.packing import pack_rows
 
 
@@ -38,11 +40,11 @@ class Trainer:
         rows = [p for p in (*model.inputs.parameters(), *model.outputs.parameters()) if p.numel()]
         adapter = [p for p in model.base.parameters() if p.requires_grad]
         self._parameters, self._peaks = [*adapter, *rows], (options.lr, options.rows_lr)
-        groups = [{"params": adapter}, {"params": rows}]
-        optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0, fused=True)
+        adamw = partial(torch.optim.AdamW, betas=(0.9, 0.98), weight_decay=0, fused=True)
+        optimizers = (Muon(adapter) if options.optimizer == "muon" else adamw(adapter), adamw(rows))
         # The model sets its own autocast, so that training and decoding share their arithmetic.
         self._accelerator = Accelerator(mixed_precision="no", device_placement=False)
-        self._prepared, self.optimizer = self._accelerator.prepare(model, optimizer)
+        self._prepared, *self._optimizers = self._accelerator.prepare(model, *optimizers)
 
     def accumulate(self, sequences: list[list[Block]]) -> tuple[float, int]:
         """Add a batch's gradients. Gives its mean loss a label, and the tokens computed."""
@@ -62,15 +64,15 @@ class Trainer:
                 f"The loss stopped being finite at step {step + 1}. Checkpoints are intact; "
                 "lower train.lr and train.rows_lr, or set precision to fp32."
             )
-        for group, peak in zip(self.optimizer.param_groups, self._peaks, strict=True):
-            group["lr"] = peak * _rate(step, steps, self._options.warmup)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        for optimizer, peak in zip(self._optimizers, self._peaks, strict=True):
+            optimizer.param_groups[0]["lr"] = peak * _rate(step, steps, self._options.warmup)
+            optimizer.step()
+            optimizer.zero_grad()
         return norm
 
     def run(self, curriculum: Curriculum, encoder: Encoder, folder: RunFolder) -> None:
         options, steps = self._options, curriculum.steps
-        if done := checkpoints.restore(folder.checkpoints, self.model, self.optimizer):
+        if done := checkpoints.restore(folder.checkpoints, self.model, self._optimizers):
             note(f"Resuming from step {done} of {steps}.")
         lines = folder.metrics.read_text().splitlines(True) if folder.metrics.exists() else []
         write_text(folder.metrics, "".join(lines[:done]))
@@ -92,7 +94,7 @@ class Trainer:
                 )
                 bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
                 if (step + 1) % options.save_every == 0 and step + 1 < steps:
-                    checkpoints.save(folder.checkpoints, step + 1, self.model, self.optimizer)
+                    checkpoints.save(folder.checkpoints, step + 1, self.model, self._optimizers)
         self.model.eval()
         with atomic(folder.weights) as scratch:
             self.model.save(scratch)

@@ -21,7 +21,7 @@ def plural(category: str) -> str:
     return inflection.pluralize(category.replace("_", " "))
 
 
-class CountingOptions(ptok.CurriculumTask.Options):
+class CountingOptions(ptok.TaskOptions):
     max_count: PositiveInt = 15
     questions_per_image: PositiveFloat = 2  # on average
     atomic_prompt: str = "Locate the {objects}."

@@ -38,7 +38,7 @@ class _Category(_Row):
     name: str = Field(min_length=1)
 
 
-class CocoOptions(ptok.Source.Options):
+class CocoOptions(ptok.SourceOptions):
     annotations: ptok.ConfigPath
     images: ptok.ConfigPath
     frame: ptok.Frame = "auto"

@@ -18,7 +18,7 @@ def sample(items: list[T], limit: int | None) -> list[T]:
     return [items[index] for index in sorted(chosen)]
 
 
-class ImagesOptions(ptok.Source.Options):
+class ImagesOptions(ptok.SourceOptions):
     images: ptok.ConfigPath
 
 

@@ -15,7 +15,7 @@ from ptok_depth.maps import Depth, Larger, compact, read_depth
 _SUFFIXES = (".png", ".npy", ".pfm", ".tif", ".tiff")
 
 
-class DepthFilesOptions(ptok.Specialist.Options):
+class DepthFilesOptions(ptok.Options):
     folder: ptok.ConfigPath
     larger: Larger  # a file does not say, so there is no default
     frame: ptok.Frame = "auto"

@@ -16,7 +16,7 @@ from ptok_depth.maps import Larger, compact, relative
 _METRIC_FAMILIES = ("zoedepth", "glpn", "depth_pro")
 
 
-class DepthModelOptions(ptok.Specialist.Options):
+class DepthModelOptions(ptok.Options):
     model: ptok.ModelName = "depth-anything/Depth-Anything-V2-Small-hf"
     larger: Larger | None = None  # what a larger output means; from the model's config by default
 

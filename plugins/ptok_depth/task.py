@@ -16,12 +16,12 @@ from ptok_depth.markers import choose_points, marked
 _Count = Annotated[int, Field(ge=2, le=26)]
 
 
-class RelativeDepthOptions(ptok.CurriculumTask.Options):
+class RelativeDepthOptions(ptok.TaskOptions):
     markers: tuple[_Count, _Count] = (2, 5)  # the fewest and the most
     marked_images: PositiveInt | None = None  # training images that get markers; all by default
-    size: int = Field(336, ge=64)  # marked images are squashed to this square
+    size: int = Field(default=336, ge=64)  # marked images are squashed to this square
     min_distance: NonNegativeFloat = 20  # pixels between markers
-    min_gap: float = Field(20, gt=0, lt=255)  # grey levels between their depths
+    min_gap: float = Field(default=20, gt=0, lt=255)  # grey levels between their depths
     atomic_prompt: str = "Estimate the depth map."
     prompt: str = "Several points are circled and lettered. Which one is closest to the camera?"
 

@@ -55,12 +55,14 @@ class Tracer:
     def instances(self, camera: Camera, size: int) -> np.ndarray:
         """The masks alone, which cost a fraction of a full view."""
         rays = camera.rays(size)
-        faces = self._scene.run(np.tile(np.float32(camera.position), (len(rays), 1)), rays)
+        faces = self._scene.run(
+            np.tile(np.array(camera.position, np.float32), (len(rays), 1)), rays
+        )
         return np.where(faces < 0, -1, self._owners[faces]).reshape(size, size)
 
     def render(self, camera: Camera, size: int) -> View:
         rays = camera.rays(size)
-        origins = np.tile(np.float32(camera.position), (len(rays), 1))
+        origins = np.tile(np.array(camera.position, np.float32), (len(rays), 1))
         hits = self._scene.run(origins, rays, output=1)
         faces, missed = hits["primID"], hits["primID"] < 0
         depth = np.where(missed, 0, hits["tfar"])

@@ -19,10 +19,10 @@ _DRAWN_BY = ("shapes.py", "furniture.py", "render.py", "room.py", "source.py")
 _WORTH_PROCESSES = 50
 
 
-class RoomsOptions(ptok.Source.Options):
+class RoomsOptions(ptok.SourceOptions):
     limit: PositiveInt = 1000
     seed: NonNegativeInt = 0
-    size: int = Field(336, ge=32, le=2048)
+    size: int = Field(default=336, ge=32, le=2048)
 
 
 class Rooms(ptok.Source):

@@ -65,8 +65,9 @@ class Chat:
         return blocks
 
     def _blocks(self, pieces: Sequence[Any], learn: bool) -> list[Block]:
-        blocks = []
+        blocks: list[Block] = []
         # Adjacent text is encoded together, as it would be in the joined string.
         for is_text, run in groupby(pieces, lambda piece: isinstance(piece, str)):
-            blocks += [Block(self.encode("".join(run)), learn)] if is_text else list(run)
+            parts = list(run)
+            blocks += [Block(self.encode("".join(parts)), learn)] if is_text else parts
         return [block for block in blocks if block.ids]

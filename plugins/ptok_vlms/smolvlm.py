@@ -24,7 +24,7 @@ def _vision_attention(
 transformers.AttentionInterface.register("ptok_tile", _vision_attention)
 
 
-class SmolVLMOptions(ptok.Backbone.Options):
+class SmolVLMOptions(ptok.Options):
     image_size: PositiveInt | None = None  # the tile's side; the model's own by default
 
 

@@ -1,0 +1,43 @@
+"""LoRA through peft, with a forward pass that adds the update inside the matrix product."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from peft import LoraConfig, inject_adapter_in_model
+from peft.tuners import lora
+from torch import Tensor, nn
+
+from ptok.config import LoraOptions
+
+
+class _Linear(lora.Linear):
+    """peft's layer scales and adds at the output's full width; this one scales at the rank's."""
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        flat = x.reshape(-1, x.shape[-1])
+        out = self.base_layer(flat)
+        if not self.disable_adapters:
+            low = (
+                self.lora_A["default"](self.lora_dropout["default"](flat)) * self.scaling["default"]
+            )
+            out = torch.addmm(out, low, self.lora_B["default"].weight.T)
+        return out.view(*x.shape[:-1], -1)
+
+
+def add_adapter(module: nn.Module, options: LoraOptions) -> list[Any]:
+    """Adapt every linear layer, and give the adapted layers. Their weights are fp32."""
+    config = LoraConfig(
+        r=options.rank,
+        lora_alpha=options.alpha or 2 * options.rank,
+        lora_dropout=options.dropout,
+        target_modules="all-linear",
+    )
+    config._register_custom_module({nn.Linear: _Linear})  # peft documents this name
+    inject_adapter_in_model(config, module)
+    layers = [layer for layer in module.modules() if isinstance(layer, _Linear)]
+    for layer in layers:
+        layer.lora_A.float()
+        layer.lora_B.float()
+    return layers

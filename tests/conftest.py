@@ -1,0 +1,53 @@
+import os
+
+import pytest
+
+import ptok
+from support import REAL_MODEL, rooms_config, save_tiny_model
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["PTOK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return save_tiny_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def real():
+    from huggingface_hub import hf_hub_download
+
+    try:
+        hf_hub_download(REAL_MODEL, "model.safetensors")
+    except Exception as error:
+        pytest.skip(f"{REAL_MODEL} cannot be downloaded: {error}")
+    return REAL_MODEL
+
+
+@pytest.fixture(scope="session")
+def finished(tiny, tmp_path_factory):
+    """A short run of both token types."""
+    return ptok.train(rooms_config(tiny), out=tmp_path_factory.mktemp("runs") / "finished")
+
+
+@pytest.fixture
+def install():
+    """Register parts for one test, as a plugin would."""
+    names = []
+
+    def add(*parts, name="test-plugin"):
+        class Plugin:
+            @ptok.hookimpl
+            def ptok_register(self, registry):
+                for part in parts:
+                    registry.add(*part)
+
+        names.append(name)
+        ptok.plugins().register(Plugin(), name, f"{name}-dist")
+
+    yield add
+    for name in names:
+        ptok.plugins().unregister(name)

@@ -1,0 +1,53 @@
+from collections import Counter
+from itertools import groupby
+from types import SimpleNamespace
+
+import pytest
+
+import ptok
+from ptok.config import TrainOptions
+from ptok.curriculum import Curriculum
+
+
+def curriculum(atomic=200, reasoning=5, **train):
+    task = SimpleNamespace(name="task", difficulties=ptok.CurriculumTask.difficulties)
+    examples = [
+        ptok.Example(str(n), mode, (ptok.Picture(f"{n}{mode == 'atomic'}", (1, 1), None),))
+        for mode, count in (("atomic", atomic), ("cot", reasoning), ("direct", reasoning))
+        for n in range(count)
+    ]
+    schedule = ptok.create("schedule", {"type": "linear"})
+    return Curriculum([task], {"task": examples}, schedule, TrainOptions(**train))
+
+
+def order(made):
+    return [example for batch in made.batches() for _, example in batch]
+
+
+def test_ten_epochs_have_the_mix_of_the_paper():
+    examples = order(curriculum())
+    for epoch in range(10):
+        modes = Counter(e.mode for e in examples[200 * epoch : 200 * (epoch + 1)])
+        assert modes == Counter(atomic=200 - 20 * epoch, cot=10 * epoch, direct=10 * epoch)
+    assert len({e.id for e in examples[:200]}) == 200
+
+
+def test_the_two_questions_on_an_image_stay_together():
+    for _, run in groupby(order(curriculum(reasoning=50)), lambda e: e.pictures):
+        modes = Counter(e.mode for e in run)
+        assert modes["cot"] == modes["direct"]
+
+
+@pytest.mark.parametrize(
+    "train", [{"epochs": 1}, {"max_steps": 3}, {"max_steps": 999, "batch_size": 7}]
+)
+def test_a_run_of_any_length_reaches_the_hard_modes(train):
+    made = curriculum(**train)
+    assert len(list(made.batches())) == made.steps == train.get("max_steps", 13)
+    assert sum(e.mode == "atomic" for e in order(made)) / made.total == pytest.approx(
+        0.55, abs=0.03
+    )
+
+
+def test_the_order_follows_the_seed_alone():
+    assert order(curriculum()) == order(curriculum(batch_size=5)) != order(curriculum(seed=1))

@@ -1,0 +1,72 @@
+"""The reference: the same weights in unmodified transformers and peft, with resized matrices."""
+
+import peft
+import torch
+import transformers
+
+import ptok
+
+
+class Plain:
+    def __init__(self, job, model, encoder=None):
+        name, vocabulary = job.config.model, model.vocabulary
+        self.job, self.base = job, vocabulary.base
+        self.processor = transformers.AutoProcessor.from_pretrained(name)
+        tokenizer = self.processor.tokenizer
+        tokenizer.add_tokens([f"<spare_{i}>" for i in range(self.base - len(tokenizer))])
+        tokenizer.add_tokens(list(vocabulary.ids))
+        self.model = transformers.AutoModelForImageTextToText.from_pretrained(
+            name, dtype=torch.float32
+        )
+        self.model.requires_grad_(False)
+        self.matrices = {}
+        for side, layer in (
+            ("inputs", self.model.get_input_embeddings()),
+            ("outputs", self.model.lm_head),
+        ):
+            rows = model.new_rows(getattr(model, side)).detach()
+            self.matrices[side] = layer.weight = torch.nn.Parameter(torch.cat([layer.weight, rows]))
+        self.model.config.text_config.vocab_size = self.model.config.vocab_size = vocabulary.size
+        rank = job.config.train.lora.rank
+        lora = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+        peft.inject_adapter_in_model(lora, self.model.get_decoder())
+        self.adapter = {
+            n: p for n, p in self.model.get_decoder().named_parameters() if "lora_" in n
+        }
+        for matrix in self.matrices.values():
+            matrix.requires_grad_()
+        with torch.no_grad():
+            for key, parameter in self.adapter.items():
+                parameter.copy_(model.weights()[f"adapter.{key}"])
+
+    def _spelled(self, span):
+        token = self.job.tokens[span.token]
+        codes = token.tokenizer.encode([span.value.load()])[0]
+        if token.representation == "depth":
+            return "<DEPTH_START>" + "".join(f"<DEPTH_{code}>" for code in codes) + "<DEPTH_END>"
+        return "".join(f"<PIXEL_{c}>" + str(i // 4 + 1) * (i % 4 == 3) for i, c in enumerate(codes))
+
+    def inputs(self, example, answered=True):
+        content = [
+            {"type": "text", "text": p} if isinstance(p, str) else {"type": "image"}
+            for p in example.prompt
+        ]
+        prompt = self.processor.apply_chat_template(
+            [{"role": "user", "content": content}], add_generation_prompt=True
+        )
+        images = {"images": [[p.load() for p in example.pictures]]} if example.pictures else {}
+
+        def encode(text):
+            options = {"do_image_splitting": False, "do_resize": False, "return_tensors": "pt"}
+            return dict(self.processor(text=[text], **images, **options))
+
+        if not answered:
+            return encode(prompt)
+        lead = " " * isinstance(example.response[0], str)
+        response = "".join(
+            self._spelled(p) if isinstance(p, ptok.Span) else p for p in example.response
+        )
+        inputs = encode(prompt + lead + response + "<end_of_utterance>")
+        inputs["labels"] = inputs["input_ids"].clone()
+        inputs["labels"][:, : encode(prompt)["input_ids"].shape[1]] = -100
+        return inputs
