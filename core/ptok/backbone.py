@@ -30,6 +30,7 @@ class Block:
     full: bool = False  # its tokens all see each other
     hidden: bool = False  # later blocks do not see it
     kind: str = ""  # for the backbone's own use, such as which path encodes the picture
+    labels: tuple[int, ...] | None = None  # what is learned, where that is not `ids`
 
 
 class Backbone(Part, ABC):

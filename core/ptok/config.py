@@ -29,9 +29,9 @@ class TrainOptions(Options):
     epochs: PositiveInt = 10
     max_steps: PositiveInt | None = None  # replaces `epochs`; the curriculum is fitted to it
     batch_size: PositiveInt = 16
-    optimizer: Literal["adamw", "muon"] = "adamw"  # for the adapter; new rows take AdamW
+    optimizer: Literal["muon", "adamw"] = "muon"  # for the adapter; new rows take AdamW
     lr: PositiveFloat = 5e-4
-    rows_lr: PositiveFloat = 1e-2
+    rows_lr: PositiveFloat = 2e-2
     warmup: float = Field(default=0.03, ge=0, lt=1)
     clip: PositiveFloat = 1.0
     lora: LoraOptions = LoraOptions()

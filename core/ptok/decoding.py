@@ -166,9 +166,19 @@ class Engine:
         first = _pick(torch.cat([text, new.logsumexp(-1)], 1), temperatures, draws[:, 0])
         if (in_span := first >= text_size).any():
             scores = new[in_span, first[in_span] - text_size]
+            greedy = temperatures[in_span] == 0
+            scores[greedy] = self._merits(scores[greedy])
             code = _pick(scores, temperatures[in_span], draws[in_span, 1])
             first[in_span] = model.vocabulary.base + code
         return first.tolist()
+
+    def _merits(self, scores: Tensor) -> Tensor:
+        """Let each tokenizer rank its own codes. `scores` is -inf outside the chosen edge."""
+        vocabulary = self.model.vocabulary
+        for name, token in vocabulary.tokens.items():
+            own = scores.narrow(1, vocabulary.first[name] - vocabulary.base, token.tokenizer.size)
+            own.copy_(token.tokenizer.merit(own.softmax(-1)).where(own.isfinite(), -torch.inf))
+        return scores
 
     def _reply(self, slot: _Slot) -> Reply:
         parts = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -35,22 +36,23 @@ class Encoder:
         self._job, self._cache = job, Cache()
         self._vocabulary = Vocabulary(job.tokens, job.backbone)
         self._scopes: dict[str, str] = {}  # for each learned tokenizer, a digest of its files
+        self._values: dict[str, list[Lazy]] = {}  # for each type, all that is trained on
 
     def fit(self, examples: Sequence[Example], fitted: Mapping[str, Path]) -> None:
         """Load each learned tokenizer from `fitted`, the config or the cache, or else fit it.
         Then encode the examples' spans."""
         seed = self._job.config.train.seed
         for name, token in self._job.tokens.items():
+            values = self._values[name] = _values(examples, name)
             if not token.tokenizer.learned:
                 continue
-            values = _values(examples, name)
             folder = fitted.get(name) or token.options.saved
             if folder is None:
                 if not values:
                     raise InputError(f"tokens.{name}: no task writes it, so it cannot be fitted.")
                 own = {k: v for k, v in token.spec().items() if k not in TokenOptions.model_fields}
                 keys = [value.key for value in values]
-                folder = self._cache.path(digest("fit", 2, token.entry.version, own, seed, keys))
+                folder = self._cache.path(digest("fit", token.entry.version, own, seed, keys))
                 if not folder.exists():
                     token.tokenizer.fit(values, seed)
                     with atomic(folder) as scratch:
@@ -81,13 +83,22 @@ class Encoder:
         grammar = self._vocabulary.grammars[span.token]  # before the fit, only the length is known
         return [slot.start for slot in grammar.slots] * grammar.most
 
-    def sequence(self, example: Example) -> list[Block]:
-        response = [
-            Block(self._vocabulary.write(part.token, self._codes(part)), learn=True)
-            if isinstance(part, Span)
-            else part
-            for part in example.response
-        ]
+    def _ids(self, span: Span) -> tuple[int, ...]:
+        return self._vocabulary.write(span.token, self._codes(span))
+
+    def _block(self, span: Span, rng: random.Random | None) -> Block:
+        ids = self._ids(span)
+        if rng and rng.random() < self._job.tokens[span.token].options.decoys:
+            # Fed another example's codes, the model can get these right only from the picture.
+            decoy = self._ids(Span(span.token, rng.choice(self._values[span.token])))
+            if len(decoy) == len(ids):
+                return Block(decoy, learn=True, labels=ids)
+        return Block(ids, learn=True)
+
+    def sequence(self, example: Example, rng: random.Random | None = None) -> list[Block]:
+        """`rng` draws decoys, for a span that is the whole response: nothing is read from it."""
+        rng = rng if len(example.response) == 1 else None
+        response = [self._block(p, rng) if isinstance(p, Span) else p for p in example.response]
         return self._job.backbone.layout(example.prompt, response)
 
     def lengths(self, task: str, examples: Sequence[Example]) -> list[tuple[int, int]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import safetensors.torch
@@ -36,6 +36,7 @@ class GridVQOptions(TokenOptions):
     size: PositiveInt = 320  # the side of a decoded value
     width: int = Field(default=32, ge=8, multiple_of=8)
     sigma: PositiveFloat = 0.05  # of the soft targets, in the values' units
+    greedy: Literal["mean", "likeliest"] = "mean"  # the code that greedy decoding takes
     fit_steps: PositiveInt = 2000
     fit_batch: PositiveInt = 16
 
@@ -107,7 +108,7 @@ class GridVQ(Tokenizer, Decoder):
 
     def __init__(self, options: GridVQOptions, channels: int = 1) -> None:
         self.options, self.channels, self.size = options, channels, options.codes
-        self._sigma = options.sigma
+        self._sigma, self._likeliest = options.sigma, options.greedy == "likeliest"
         self._statistics: dict[str, float] = {}
 
     @property
@@ -131,6 +132,14 @@ class GridVQ(Tokenizer, Decoder):
         """Codes that look alike share the credit."""
         looks = self.network.looks.to(codes.device)
         return (-0.5 * (torch.cdist(looks[codes], looks) / self._sigma) ** 2).softmax(-1)
+
+    def merit(self, probabilities: Tensor) -> Tensor:
+        """Least expected squared error. Where many codes look alike, each holds little of their
+        probability, and the single likeliest code is often an outlier."""
+        if self._likeliest:
+            return probabilities
+        looks = self.network.looks.to(probabilities.device)
+        return -((probabilities @ looks)[:, None] - looks).square().sum(-1)
 
     def _grid(self, value: np.ndarray, side: int) -> Tensor:
         """[channels, side, side] from -1 to 1. A hole takes the nearest valid value."""

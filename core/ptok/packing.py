@@ -86,7 +86,7 @@ def pack(
                 for index in path[at : at + len(block.ids)]:
                     last[index] = len(ids) - 1
             if block.learn:
-                labels += block.ids
+                labels += block.labels or block.ids
                 predictors += path[at - 1 : at - 1 + len(block.ids)]
             at += len(block.ids)
         before = number

@@ -28,6 +28,10 @@ class Tokenizer(ABC):
         """[N] codes to [N, size] distributions, if near misses deserve credit."""
         return None
 
+    def merit(self, probabilities: Tensor) -> Tensor:
+        """[N, size] probabilities to scores, of which greedy decoding takes the highest."""
+        return probabilities
+
     def fit(self, values: Sequence[Lazy], seed: int) -> None:
         raise NotImplementedError
 
@@ -54,6 +58,7 @@ class TokenOptions(Options):
     weight: NonNegativeFloat = 1.0  # of this type's codes in the loss
     features: bool = True
     soft_targets: bool = True
+    decoys: float = Field(default=0, ge=0, le=1)  # the share of lone spans fed another's codes
     saved: ConfigPath | None = None  # a fitted tokenizer's folder
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import random
 import time
 from collections import Counter
 from functools import partial
@@ -81,8 +82,9 @@ class Trainer:
         with folder.metrics.open("a") as log, torch.random.fork_rng(devices=[]), bar:
             clock = time.perf_counter()
             for step, batch in enumerate(bar, done):
-                torch.manual_seed(options.seed << 32 | step)  # dropout, the same after a resume
-                loss, tokens = self.accumulate([encoder.sequence(example) for _, example in batch])
+                rng = random.Random(f"{options.seed}/{step}")  # the same after a resume
+                torch.manual_seed(rng.getrandbits(63))
+                loss, tokens = self.accumulate([encoder.sequence(e, rng) for _, e in batch])
                 norm = self._update(step, steps)
                 started, clock = clock, time.perf_counter()
                 line = {"step": step + 1, "loss": loss, "grad_norm": norm, "tokens": tokens}

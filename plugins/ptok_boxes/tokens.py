@@ -19,7 +19,7 @@ _FREQUENCIES = (0.5, 1, 2, 3, 4, 6, 8, 12)  # half-turns across the picture
 class BoxPixelsOptions(ptok.TokenOptions):
     bins: int = Field(default=336, ge=2)
     max_boxes: PositiveInt = 100
-    sigma: PositiveFloat = 0.015  # of the soft targets, as a share of the picture's side
+    sigma: PositiveFloat = 0.02  # of the soft targets, as a share of the picture's side
 
 
 class Bins(ptok.Tokenizer, ptok.Decoder):

@@ -42,11 +42,13 @@ class Room:
     def _viewpoint(self, rng: Generator) -> Camera:
         bearing = rng.uniform(0, 2 * np.pi)
         outward = np.array([np.cos(bearing), np.sin(bearing)])
-        x, y = outward / np.abs(outward).max() * (self.size / 2 - 0.25)
-        height = rng.uniform(1.4, 2.4)
-        pitch = -np.arctan2(height - 0.4, np.hypot(x, y) + 0.6) + rng.uniform(-0.12, 0.12)
-        yaw = np.arctan2(-y, -x) + rng.uniform(-0.3, 0.3)
-        return Camera((x, y, height), yaw, pitch, np.radians(rng.uniform(58, 70)))
+        x, y = outward / np.abs(outward).max() * (self.size / 2 - rng.uniform(0.25, 0.6))
+        # From a level view with the ceiling in it to a steep one of the floor, and often along a
+        # wall: rooms seen in one way all have nearly the same depth map.
+        steepness = rng.random()
+        height, pitch = rng.uniform(1.5, 1.9) + 0.6 * steepness, -0.02 - 0.66 * steepness
+        yaw = np.arctan2(-y, -x) + rng.uniform(-0.55, 0.55)
+        return Camera((x, y, height), yaw, pitch, np.radians(rng.uniform(62, 72)))
 
     def _on_wall(self, shape: Shape, wall: int, along: float, gap: float = 0) -> Shape:
         """Put a shape that faces -y with its back to one of the four walls."""
@@ -76,7 +78,7 @@ class Room:
             wanted += [str(name)] * count
         masks: list[np.ndarray] = []  # what each item would cover if it stood alone
         for name in wanted:
-            shape = BUILDERS[name](rng).scaled(rng.uniform(0.9, 1.15))
+            shape = BUILDERS[name](rng).scaled(rng.uniform(0.95, 1.2))
             for _ in range(20):
                 placed = self._place(rng, name, shape)
                 if not self._has_space(placed):

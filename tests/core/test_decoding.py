@@ -128,7 +128,7 @@ def test_no_stop_id_ends_a_span(setup):
     (chosen,) = choose(
         model, dict.fromkeys(job.backbone.stop_ids, 50), torch.zeros(42), state=inside
     )
-    assert chosen == model.vocabulary.ids["<DEPTH_0>"]
+    assert model.vocabulary.ids["<DEPTH_0>"] <= chosen <= model.vocabulary.ids["<DEPTH_15>"]
 
 
 def test_a_span_that_the_limit_cuts_is_reported(setup):

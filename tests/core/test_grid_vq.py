@@ -45,6 +45,14 @@ def test_soft_targets_peak_at_their_code(fitted):
     torch.testing.assert_close(soft.sum(1), torch.ones(128))
 
 
+def test_the_greedy_code_is_the_one_with_the_least_expected_error(fitted):
+    far, near = (fitted.encode([np.full((8, 8), level)])[0][0] for level in (0.2, 0.8))
+    probabilities = torch.zeros(1, 128)
+    probabilities[0, [far, near]] = torch.tensor([0.55, 0.45])
+    chosen = int(fitted.merit(probabilities).argmax())
+    assert fitted.decode([[chosen] * 100])[0].mean() == pytest.approx(0.47, abs=0.06)
+
+
 def test_a_hole_does_not_become_near(fitted):
     far = np.full((64, 64), 0.1, np.float32)
     holed = far.copy()

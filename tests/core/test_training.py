@@ -1,4 +1,5 @@
 import json
+import random
 import shutil
 
 import pytest
@@ -11,7 +12,7 @@ from ptok.muon import Muon
 from ptok.packing import pack
 from ptok.trainer import Trainer
 from ptok_vlms.smolvlm import SmolVLM
-from support import noise, rooms_config, save_coco, save_tiny_model
+from support import noise, prepare, rooms_config, save_coco, save_tiny_model
 
 
 def logits(run):
@@ -50,6 +51,7 @@ def test_a_stop_in_the_middle_of_epoch_two_changes_nothing(tiny, tmp_path, monke
     config = rooms_config(
         tiny, train=train | {"lora": {"rank": 4, "dropout": 0.1}}, eval={"limit": 0}
     )
+    config["tokens"]["depth"]["decoys"] = 0.5
     ptok.train(config, out=tmp_path / "whole")
     update, ran = Trainer._update, []
 
@@ -147,3 +149,19 @@ def test_muon_equals_torchs():
             optimizer.param_groups[0]["lr"] = 1
             optimizer.step()
     torch.testing.assert_close(ours, theirs, atol=0.04, rtol=0)  # torch's iterates in bf16
+
+
+def test_decoys_change_what_a_lone_span_is_fed_but_no_label(tiny):
+    config = rooms_config(tiny)
+    config["tokens"]["depth"]["decoys"] = 1
+    job, _, encoder, examples = prepare(config)
+    changed = set()
+    for example in examples:
+        clean, decoyed = (
+            pack([encoder.sequence(example, rng)], job.backbone.positions)
+            for rng in (None, random.Random(0))
+        )
+        assert torch.equal(clean.labels, decoyed.labels)
+        if not torch.equal(clean.ids, decoyed.ids):
+            changed.add((example.spans[0].token, example.mode))
+    assert changed == {("depth", "atomic")}
