@@ -33,7 +33,7 @@ def run_command(work: Callable[[], T], show: Callable[[T], None], as_json: bool 
     """Run a command's work and print its result. Bad input exits with 2 and one message."""
     try:
         result = work()
-    except InputError as error:
+    except (InputError, PermissionError, FileExistsError, NotADirectoryError) as error:
         note(f"error: {error}")
         raise SystemExit(2) from None
     if as_json:

@@ -29,6 +29,11 @@ def _flatten(value: Any, key: str = "") -> dict[str, Any]:
     return {k: v for name, item in items for k, v in _flatten(item, f"{key}{name}.").items()}
 
 
+def _is_ours(entry: Path) -> bool:
+    """What a start that was killed before its manifest can leave behind."""
+    return entry.name == _LOCK or entry.match(".*.partial")
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -60,7 +65,7 @@ class RunFolder:
     def is_started(self, job: Job) -> bool:
         """Does it hold this job already? If it holds anything else, refuse."""
         if not self.manifest.exists():
-            if self.path.is_file() or any(entry.name != _LOCK for entry in self.path.glob("*")):
+            if self.path.is_file() or any(not _is_ours(entry) for entry in self.path.glob("*")):
                 raise InputError(f"{self.path} is in use, and is not a run. Choose another --out.")
             return False
         manifest = self.read_manifest()
