@@ -9,8 +9,10 @@ import tokenizers
 import torch
 import transformers
 from PIL import Image, ImageOps
+from typer.testing import CliRunner
 
 import ptok
+from ptok.cli import application
 from ptok.dataset import Dataset
 from ptok.encoder import Encoder
 from ptok.job import Job
@@ -153,3 +155,15 @@ def save_hardblink(folder: Path) -> Path:
             text = "".join(json.dumps(line) + "\n" for line in lines)
             (folder / kind / f"{name}_{kind}.jsonl").write_text(text)
     return folder
+
+
+def run(*arguments, stdin=None):
+    return CliRunner().invoke(
+        application(), [str(a) for a in arguments], stdin, catch_exceptions=False
+    )
+
+
+def refused(*arguments):
+    done = run(*arguments)
+    assert (done.exit_code, done.stdout, done.stderr.count("error:")) == (2, "", 1)
+    return done.stderr

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from ptok.backbone import FILLED, Backbone, Block, Features
     from ptok.cache import Cache, digest, model_digest
     from ptok.console import run_command, show_results, track
-    from ptok.curriculum import Schedule
     from ptok.devices import pick_device
     from ptok.errors import try_each
     from ptok.evaluation import evaluate
@@ -25,11 +24,14 @@ if TYPE_CHECKING:
     from ptok.grammar import Grammar
     from ptok.grid_vq import GridVQ, GridVQOptions
     from ptok.options import ConfigPath, ModelName, Options, Part, create
+    from ptok.outputs import compare, score
     from ptok.pictures import Frame, Picture, image_files
     from ptok.plan import check
     from ptok.records import Lazy, Record, Source, SourceOptions, Specialist
     from ptok.representation import Representation
     from ptok.run import Answer, Run, load
+    from ptok.schedules import Schedule
+    from ptok.spans import decode, encode, fit
     from ptok.tokens import Decoder, PerceptionToken, Tokenizer, TokenOptions
     from ptok.training import train
 
@@ -39,7 +41,6 @@ _EXPORTS = {
     "backbone": "FILLED Backbone Block Features",
     "cache": "Cache digest model_digest",
     "console": "run_command show_results track",
-    "curriculum": "Schedule",
     "devices": "pick_device",
     "errors": "InputError try_each",
     "evaluation": "evaluate",
@@ -48,12 +49,15 @@ _EXPORTS = {
     "grammar": "Grammar",
     "grid_vq": "GridVQ GridVQOptions",
     "options": "ConfigPath ModelName Options Part create",
+    "outputs": "compare score",
     "pictures": "Frame Picture image_files",
     "plan": "check",
     "records": "Lazy Record Source SourceOptions Specialist",
     "registry": "Registry hookimpl plugins",
     "representation": "Representation",
     "run": "Answer Run load",
+    "schedules": "Schedule",
+    "spans": "decode encode fit",
     "tokens": "Decoder PerceptionToken Tokenizer TokenOptions",
     "training": "train",
 }

@@ -164,6 +164,10 @@ def read_answer(text: str, choices: Sequence[str] = (), *, count: bool = False) 
 
 def is_right(text: str, answer: str, choices: Sequence[str] = ()) -> bool | None:
     """Compare a model's text with the true answer. None if the text gives no answer."""
+    if not choices and re.fullmatch(r"\(?[A-Z]\)?", answer.strip()):
+        choices = ascii_uppercase[
+            : max(8, ord(answer.strip(" ()")) - ord("A") + 1)
+        ]  # a free-form letter
     count = not choices and answer.strip().isdecimal()
     given = read_answer(text, choices, count=count)
     truth = read_answer(answer, choices, count=count) or answer

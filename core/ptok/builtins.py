@@ -5,9 +5,8 @@ from ptok.registry import Registry, hookimpl
 
 @hookimpl
 def ptok_register(registry: Registry) -> None:
-    registry.add(
-        "schedule",
-        "linear",
-        "ptok.curriculum:Linear",
-        "the easiest mode's share falls in equal steps",
-    )
+    add = registry.add
+    add("schedule", "linear", "ptok.schedules:Linear", "the easiest mode's share falls evenly")
+    add("schedule", "softmax", "ptok.schedules:Softmax", "AURORA's Eq. 3 and 4")
+    add("schedule", "fixed", "ptok.schedules:Fixed", "one mix of modes throughout")
+    add("schedule", "stages", "ptok.schedules:Stages", "a list of mixes, one after another")

@@ -1,5 +1,6 @@
 """The `ptok` command: a thin layer over the Python API."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ import typer
 
 import ptok
 from ptok.console import note, run_command, show_results, show_table
+from ptok.files import read_bytes
 from ptok.registry import KINDS
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
@@ -15,6 +17,7 @@ Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=2.")
 ]
 RunOrModel = Annotated[str, typer.Argument(help="A run folder, or a base model.")]
+TokenOrFolder = Annotated[str, typer.Argument(help="A token type, or a saved tokenizer's folder.")]
 
 
 def plugins(as_json: Json = False) -> None:
@@ -57,7 +60,7 @@ def _show_plan(plan: dict[str, Any]) -> None:
     )
     show_table(("data", "training images", "held out"), (list(d.values()) for d in plan["data"]))
     show_table(
-        ("task", "mode", "examples", "mean tokens", "longest", "examples in each tenth of the run"),
+        ("task", "mode", "examples", "mean tokens", "longest", "examples in each stage"),
         ([*list(pool.values())[:-1], " ".join(map(str, pool["mix"]))] for pool in plan["examples"]),
     )
     if plan["estimated"]:
@@ -122,11 +125,90 @@ def evaluate(
         str | None, typer.Argument(help="A name or a path; held-out data by default.")
     ] = None,
     limit: Annotated[int | None, typer.Option(help="Questions in all.")] = None,
+    ablate: Annotated[
+        list[str] | None,
+        typer.Option(help="Replace the spans: none, random, swapped, oracle or all. Repeatable."),
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="For predictions and the report.")] = None,
     as_json: Json = False,
 ) -> None:
     """Generate and score, beside the untrained model and chance."""
-    run_command(lambda: ptok.evaluate(run, benchmark, limit=limit, out=out), show_results, as_json)
+    run_command(
+        lambda: ptok.evaluate(run, benchmark, limit=limit, ablate=ablate or (), out=out),
+        show_results,
+        as_json,
+    )
+
+
+def score(
+    file: Annotated[Path, typer.Argument(help="JSON Lines of output, answer and choices.")],
+    as_json: Json = False,
+) -> None:
+    """Score saved outputs, from this program or any other."""
+    run_command(lambda: ptok.score(file), show_results, as_json)
+
+
+def compare(
+    runs: Annotated[list[Path], typer.Argument(help="Run folders, or folders that eval wrote.")],
+    as_json: Json = False,
+) -> None:
+    """Put runs and their arms side by side, with paired intervals against the first."""
+    names = ("task", "run", "arm", "mode", "n")
+
+    def show(found: dict[str, Any]) -> None:
+        rows = (
+            (
+                *(row[name] for name in names),
+                f"{row['accuracy']:.1%}",
+                "baseline"
+                if row["baseline"]
+                else "{:+.1%} ({:+.1%} to {:+.1%})".format(row["difference"], *row["interval"]),
+            )
+            for row in found["rows"]
+        )
+        show_table((*names, "accuracy", "difference (95% interval)"), rows)
+
+    run_command(lambda: ptok.compare(runs), show, as_json)
+
+
+def fit(
+    config: ConfigFile,
+    token: Annotated[str, typer.Argument(help="A name in the config's tokens.")],
+    out: Annotated[Path, typer.Option(help="The tokenizer's folder.")],
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Fit one tokenizer alone."""
+    run_command(
+        lambda: ptok.fit(config, token, out, overrides or ()),
+        lambda found: show_table(list(found), [list(found.values())]),
+        as_json,
+    )
+
+
+def encode(token: TokenOrFolder, files: list[Path], as_json: Json = False) -> None:
+    """Print each file's span, one a line."""
+    run_command(lambda: ptok.encode(token, files), _show_lines, as_json)
+
+
+def decode(
+    token: TokenOrFolder,
+    file: Annotated[Path, typer.Argument(help="One span a line; - is stdin.", allow_dash=True)],
+    out: Annotated[Path, typer.Option(help="Line N, from 0, becomes N.png and N.npy here.")],
+    as_json: Json = False,
+) -> None:
+    """Turn spans back into pictures and values."""
+
+    def work() -> list[str]:
+        data = sys.stdin.buffer.read() if str(file) == "-" else read_bytes(file)
+        lines = data.decode("utf-8-sig", "replace").splitlines()
+        return [str(path) for path in ptok.decode(token, lines, out)]
+
+    run_command(work, _show_lines, as_json)
+
+
+def _show_lines(lines: list[str]) -> None:
+    print(*lines, sep="\n")
 
 
 def application() -> typer.Typer:
@@ -136,14 +218,8 @@ def application() -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    own: dict[str, Any] = {
-        "plugins": plugins,
-        "init": init,
-        "check": check,
-        "train": train,
-        "ask": ask,
-        "eval": evaluate,
-    }
+    commands = (plugins, init, check, train, ask, score, compare, fit, encode, decode)
+    own: dict[str, Any] = {command.__name__: command for command in commands} | {"eval": evaluate}
     for name, command in own.items():
         app.command(name)(command)
     for name in dict.fromkeys(entry.name for entry in ptok.plugins().of_kind("command")):

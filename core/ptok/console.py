@@ -74,7 +74,7 @@ def show_results(results: dict[str, Any]) -> None:
                 *(row["task"], row["mode"], row["token"], row["n"]),
                 ", ".join(f"{name} {value:.3f}" for name, value in row["metrics"].items()),
             )
-            for row in results["thoughts"]
+            for row in results.get("thoughts", ())
         ),
     )
     if "report" in results:

@@ -4,47 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import Field
 
 from ptok.examples import CurriculumTask, Example
-from ptok.options import Options, Part
+from ptok.schedules import Schedule
 
 if TYPE_CHECKING:
     from ptok.config import TrainOptions
 
-STAGES = 10
-"""The mix changes this many times, however long the run: once an epoch in AURORA's ten."""
-
 Lesson = tuple[str, Example]  # with its task's name
-
-
-class Schedule(Part, ABC):
-    @abstractmethod
-    def shares(self, progress: float, difficulties: Mapping[str, float]) -> dict[str, float]:
-        """The share of each of a task's modes, from the first stage (0) to the last (1)."""
-
-
-class LinearOptions(Options):
-    start: float = Field(default=1.0, ge=0, le=1)
-    end: float = Field(default=0.1, ge=0, le=1)
-
-
-class Linear(Schedule):
-    options: LinearOptions
-
-    def shares(self, progress: float, difficulties: Mapping[str, float]) -> dict[str, float]:
-        easy = [mode for mode, d in difficulties.items() if d == min(difficulties.values())]
-        hard = len(difficulties) - len(easy)
-        share = (
-            self.options.start + (self.options.end - self.options.start) * progress if hard else 1
-        )
-        return {m: share / len(easy) if m in easy else (1 - share) / hard for m in difficulties}
 
 
 def _scene(example: Example) -> str:
@@ -76,13 +48,14 @@ class Curriculum:
         self.steps = -(-self.total // options.batch_size)
         self.stages: list[Counter[tuple[str, str]]] = []  # examples of each task and mode
         owed: dict[tuple[str, str], float] = defaultdict(float)
-        for stage in range(STAGES):
+        stages = schedule.stages
+        for stage in range(stages):
             for name, levels in self._levels.items():
-                for mode, share in schedule.shares(stage / (STAGES - 1), levels).items():
-                    owed[name, mode] += share * sizes[name] / self.epoch * self.total / STAGES
+                for mode, share in schedule.shares(stage / max(1, stages - 1), levels).items():
+                    owed[name, mode] += share * sizes[name] / self.epoch * self.total / stages
             # What rounding leaves over is carried on, so the stages add up to the total.
             counts: Counter[tuple[str, str]] = Counter()
-            for _ in range(self.total * (stage + 1) // STAGES - self.total * stage // STAGES):
+            for _ in range(self.total * (stage + 1) // stages - self.total * stage // stages):
                 key = max(owed, key=owed.__getitem__)
                 counts[key] += 1
                 owed[key] -= 1

@@ -23,6 +23,7 @@ class Request:
     temperature: float = 0
     seed: int = 0
     opening: str | None = None  # a token type whose span must come first
+    spans: bool = True  # False allows only text
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class Engine:
                 self._advance([slot for slot in held if not slot.done], hidden, outputs)
                 live = [index for index, slot in enumerate(held) if not slot.done]
                 if not live:
-                    return [self._reply(slot) for slot in slots]
+                    return [self.reply(slot.ids, slot.stopped) for slot in slots]
                 if len(live) <= 0.6 * len(held):  # worth the copy
                     cache.keep(live)
                     held = [held[index] for index in live]
@@ -157,7 +158,7 @@ class Engine:
 
         columns = torch.arange(len(outputs), device=model.device)
         allowed = (bounds[..., :1] <= columns) & (columns < bounds[..., 1:])  # [B, edges, new]
-        allowed &= not model.is_untrained
+        allowed &= self._tensor([slot.request.spans for slot in slots], torch.bool)[:, None, None]
         new = (hidden.float() @ outputs.T / scale)[:, None].where(allowed, -torch.inf)
         text_size = model.backbone.text_size if free.any() else 0  # spare rows are left out
         text = hidden.new_full((len(slots), text_size), -torch.inf, dtype=torch.float32)
@@ -180,9 +181,9 @@ class Engine:
             own.copy_(token.tokenizer.merit(own.softmax(-1)).where(own.isfinite(), -torch.inf))
         return scores
 
-    def _reply(self, slot: _Slot) -> Reply:
+    def reply(self, ids: list[int], finished: bool) -> Reply:
         parts = [
             part if isinstance(part, Written) else self.model.backbone.decode_text(part)
-            for part in self.machine.parse(slot.ids, finished=slot.stopped)
+            for part in self.machine.parse(ids, finished)
         ]
-        return Reply(slot.ids, parts, cut=not slot.stopped)
+        return Reply(ids, parts, cut=not finished)

@@ -13,18 +13,30 @@ from ptok.cache import Cache, digest
 from ptok.console import track
 from ptok.errors import InputError, try_each
 from ptok.examples import Example, Span
-from ptok.files import atomic
 from ptok.job import Job
 from ptok.records import Lazy
-from ptok.tokens import TokenOptions
+from ptok.tokens import SPEC_FILE, TokenOptions
 from ptok.vocabulary import Vocabulary
 
 _BATCH = 64
 
 
-def _values(examples: Iterable[Example], token: str) -> list[Lazy]:
+def span_values(examples: Iterable[Example], token: str) -> list[Lazy]:
     spans = (span for example in examples for span in example.spans if span.token == token)
     return list(dict.fromkeys(span.value for span in spans))
+
+
+def fit_tokenizer(job: Job, name: str, values: Sequence[Lazy]) -> Path:
+    """The cache's folder with this fit, which is made if it is not there."""
+    if not values:
+        raise InputError(f"tokens.{name}: no task writes it, so it cannot be fitted.")
+    token, seed = job.tokens[name], job.config.train.seed
+    own = {k: v for k, v in token.spec().items() if k not in TokenOptions.model_fields}
+    folder = Cache().path(digest("fit", token.entry.version, own, seed, [v.key for v in values]))
+    if not folder.exists():
+        token.tokenizer.fit(values, seed)
+        token.save(folder)
+    return folder
 
 
 def length(blocks: Sequence[Block]) -> int:
@@ -41,26 +53,17 @@ class Encoder:
     def fit(self, examples: Sequence[Example], fitted: Mapping[str, Path]) -> None:
         """Load each learned tokenizer from `fitted`, the config or the cache, or else fit it.
         Then encode the examples' spans."""
-        seed = self._job.config.train.seed
         for name, token in self._job.tokens.items():
-            values = self._values[name] = _values(examples, name)
+            values = self._values[name] = span_values(examples, name)
             if not token.tokenizer.learned:
                 continue
-            folder = fitted.get(name) or token.options.saved
-            if folder is None:
-                if not values:
-                    raise InputError(f"tokens.{name}: no task writes it, so it cannot be fitted.")
-                own = {k: v for k, v in token.spec().items() if k not in TokenOptions.model_fields}
-                keys = [value.key for value in values]
-                folder = self._cache.path(digest("fit", token.entry.version, own, seed, keys))
-                if not folder.exists():
-                    token.tokenizer.fit(values, seed)
-                    with atomic(folder) as scratch:
-                        scratch.mkdir()
-                        token.tokenizer.save(scratch)
+            folder = (
+                fitted.get(name) or token.options.saved or fit_tokenizer(self._job, name, values)
+            )
             token.tokenizer.load(folder)
             files = sorted(path for path in folder.rglob("*") if path.is_file())
-            self._scopes[name] = digest(token.entry.name, [path.read_bytes() for path in files])
+            contents = [path.read_bytes() for path in files if path.name != SPEC_FILE]
+            self._scopes[name] = digest(token.entry.name, contents)
             self._encode(name, values)
 
     def _key(self, span: Span) -> str:

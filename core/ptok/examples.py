@@ -52,6 +52,9 @@ class Example:
     def question(self) -> str:
         return "".join(part for part in self.prompt if isinstance(part, str))
 
+    def is_right(self, text: str) -> bool | None:
+        return is_right(text, self.answer or "", self.choices)
+
     def asked(self, mode: str, instructions: Mapping[str, str]) -> Example:
         """This question, with the instruction for a mode."""
         instruction = (f" {instructions[mode]}",) if instructions.get(mode) else ()
@@ -110,7 +113,7 @@ class CurriculumTask(Part, ABC):
 
     def score(self, example: Example, text: str) -> bool | None:
         """Is this text the right answer? None if no answer can be read from it."""
-        return is_right(text, example.answer or "", example.choices)
+        return example.is_right(text)
 
 
 class Benchmark(Part, ABC):

@@ -56,7 +56,7 @@ def atomic(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         yield scratch
-        if not path.is_dir():  # another process may have made the same folder meanwhile
+        if not any(path.glob("*")):  # another process may have made the same folder meanwhile
             scratch.replace(path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -70,6 +70,11 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def require_empty(folder: Path) -> None:
+    if folder.is_file() or any(folder.glob("*")):
+        raise InputError(f"{folder} is in use. Choose another --out.")
 
 
 def unused_path(folder: Path, stem: str, suffix: str = "") -> Path:

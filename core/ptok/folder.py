@@ -12,7 +12,7 @@ import filelock
 import yaml
 
 from ptok.errors import InputError
-from ptok.files import atomic, read_json, write_json, write_text
+from ptok.files import read_json, write_json, write_text
 from ptok.job import Job
 from ptok.vocabulary import Vocabulary
 
@@ -112,6 +112,4 @@ class RunFolder:
         write_json(self.vocabulary, Vocabulary(job.tokens, job.backbone).ids)
         for name, folder in self.tokenizers(job).items():
             if not folder.exists():
-                with atomic(folder) as scratch:
-                    scratch.mkdir()
-                    job.tokens[name].tokenizer.save(scratch)
+                job.tokens[name].save(folder)

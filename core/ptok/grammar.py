@@ -34,6 +34,11 @@ class Grammar:
     def markers(self) -> list[str]:
         return [marker for marker in (self.start, self.end) if marker]
 
+    @property
+    def can_vanish(self) -> bool:
+        """May the span have no tokens at all?"""
+        return self.least == 0 and not self.markers
+
     def fixed_text(self, number: int) -> list[str]:
         """The text that follows each code of the item `number`."""
         texts: list[str] = []

@@ -9,13 +9,13 @@ from typing import Any
 from ptok.backbone import Backbone
 from ptok.cache import model_digest
 from ptok.config import ConfigLike, read_config
-from ptok.curriculum import Schedule
 from ptok.errors import InputError, suggest, try_each
 from ptok.examples import CurriculumTask
 from ptok.options import Part, create
 from ptok.records import Source, Specialist
 from ptok.registry import plugins
 from ptok.representation import Representation
+from ptok.schedules import Schedule
 from ptok.tokens import PerceptionToken
 from ptok.vocabulary import spellings
 
@@ -35,6 +35,7 @@ class Job:
             for name, token in self.tokens.items()
         }
         spellings(self.tokens)
+        self.schedule.check({mode for task in self.tasks for mode in task.difficulties})
         for index, task in enumerate(self.tasks):
             try:
                 self._check_task(task, self.tasks[:index])

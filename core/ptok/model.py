@@ -36,7 +36,6 @@ class Model(nn.Module):
         self.vocabulary = Vocabulary(tokens, backbone)
         self.features = FeatureStore(backbone, config.cache.budget_gb)
         self.inputs, self.outputs = nn.ModuleList(), nn.ModuleList()
-        self.is_untrained = False
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(config.train.seed)
             self._adapters = add_adapter(backbone.language_model, config.train.lora)
@@ -53,17 +52,14 @@ class Model(nn.Module):
 
     @contextmanager
     def untrained(self) -> Iterator[None]:
-        """The base model: no adapter, and no new tokens in what it writes."""
-        self._switch(trained=False)
+        """The base model, with the adapter off."""
+        for layer in self._adapters:
+            layer.enable_adapters(False)
         try:
             yield
         finally:
-            self._switch(trained=True)
-
-    def _switch(self, trained: bool) -> None:
-        self.is_untrained = not trained
-        for layer in self._adapters:
-            layer.enable_adapters(trained)
+            for layer in self._adapters:
+                layer.enable_adapters(True)
 
     def autocast(self) -> AbstractContextManager:
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)

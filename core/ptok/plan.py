@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ptok.config import ConfigLike
-from ptok.curriculum import STAGES, Curriculum
+from ptok.curriculum import Curriculum
 from ptok.dataset import Dataset
 from ptok.encoder import Encoder
 from ptok.job import Job
@@ -52,5 +52,5 @@ def check(config: ConfigLike, overrides: Sequence[str] = ()) -> dict[str, Any]:
         "estimated": dataset.estimated,
         "steps": curriculum.steps,
         "epochs": curriculum.total / curriculum.epoch,
-        "stages": STAGES,
+        "stages": job.schedule.stages,
     }

@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 
 from ptok.files import read_json_lines, write_text
+from ptok.predictions import Prediction
 from ptok.run import Run
-from ptok.scores import Prediction
 
 _SHOWN = 6  # examples for each task and mode
 _WIDTH, _HEIGHT = 400, 160  # of a chart's plot

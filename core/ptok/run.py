@@ -11,6 +11,7 @@ from typing import Any
 from PIL import Image
 
 from ptok.answers import read_answer
+from ptok.backbone import Block
 from ptok.decoding import Engine, Reply, Request
 from ptok.encoder import length
 from ptok.errors import InputError, suggest, try_each
@@ -103,9 +104,12 @@ class Run:
         paths = {"run": str(self.folder.path), "report": str(self.folder.path / "report.html")}
         return read_json(self.folder.results) | paths
 
-    def request(self, example: Example, limit: int | None = None, **options: Any) -> Request:
+    def request(
+        self, example: Example, limit: int | None = None, start: Sequence[int] = (), **options: Any
+    ) -> Request:
+        """`start` has ids that the reply begins with."""
         backbone = self.job.backbone
-        prompt = backbone.layout(example.prompt, None)
+        prompt = [*backbone.layout(example.prompt, None), Block(tuple(start))]
         if length(prompt) >= backbone.context:
             raise InputError(
                 f"The question '{example.id}' has {length(prompt)} tokens; "

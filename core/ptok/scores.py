@@ -1,29 +1,31 @@
-"""Scores with intervals, and the quality of the thoughts."""
+"""Accuracies and their differences, with 95% intervals."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from ptok.decoding import Reply
-from ptok.examples import Example
-from ptok.representation import Representation
+T = TypeVar("T")
 
-_Z = 1.959964  # 95%
-_RIVALS = 20  # other images that each thought is compared with
+_Z = 1.959964
 
 
 @dataclass(frozen=True)
-class Prediction:
-    task: str
-    arm: str
-    example: Example
-    reply: Reply
-    right: bool | None  # None if the reply gives no answer, or none was asked for
-    values: list[Any]  # for each span of the true response, what the model wrote in its place
+class Outcome:
+    answer: str  # the true one
+    right: bool | None  # None if no answer could be read
+    cut: bool = False
+    split: str = ""
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[tuple[Any, list[T]]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return sorted(groups.items())
 
 
 def wilson(right: int, n: int) -> list[float]:
@@ -32,43 +34,31 @@ def wilson(right: int, n: int) -> list[float]:
     return [max(0.0, centre - half), min(1.0, centre + half)]
 
 
-def score(predictions: Sequence[Prediction]) -> dict[str, Any]:
+def score(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     """An unreadable answer is wrong, and counted. `chance` is the best constant answer's score."""
-    n, right = len(predictions), sum(bool(p.right) for p in predictions)
+    n, right = len(outcomes), sum(bool(outcome.right) for outcome in outcomes)
     return {
         "accuracy": right / n,
         "n": n,
         "interval": wilson(right, n),
-        "chance": max(Counter(p.example.answer for p in predictions).values()) / n,
-        "unreadable": sum(p.right is None for p in predictions),
-        "cut": sum(p.reply.cut for p in predictions),
+        "chance": max(Counter(outcome.answer for outcome in outcomes).values()) / n,
+        "unreadable": sum(outcome.right is None for outcome in outcomes),
+        "cut": sum(outcome.cut for outcome in outcomes),
     }
 
 
-def thought_quality(
-    predictions: Sequence[Prediction], token: str, representation: Representation
-) -> dict[str, Any] | None:
-    """The representation's own metrics, and `closer_to_own`: how often a thought is nearer to its
-    own truth than to another image's. Ignoring the image scores at most about a half."""
-    cases = [
-        (value, span.value.load(), p.example.pictures)
-        for p in predictions
-        for span, value in zip(p.example.spans, p.values, strict=True)
-        if span.token == token
-    ]
-    if not cases:
-        return None
-    values, truths, _ = zip(*cases, strict=True)
-    metrics = representation.metrics(values, truths)
-    wins = []
-    for index, (value, truth, pictures) in enumerate(cases):
-        rivals = [c[1] for c in (*cases[index + 1 :], *cases[:index]) if c[2] != pictures][:_RIVALS]
-        if value is None:
-            wins += [False] * len(rivals)
-        else:
-            own = representation.distance(value, truth)
-            wins += [own < representation.distance(value, rival) for rival in rivals]
-    if wins:
-        metrics["closer_to_own"] = sum(wins) / len(wins)
-    metrics["written"] = sum(value is not None for value in values) / len(values)
-    return {"token": token, "n": len(cases), "metrics": metrics}
+def score_by_split(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    splits = {name: score(part) for name, part in grouped(outcomes, lambda o: o.split) if name}
+    return score(outcomes) | ({"splits": splits} if splits else {})
+
+
+def paired(pairs: Sequence[tuple[bool, bool]]) -> dict[str, Any]:
+    """The second accuracy minus the first, on the same questions.
+
+    The interval is Bonett and Price's: Wald's, after adding one disagreement each way.
+    """
+    n, gained, lost = len(pairs), sum(b > a for a, b in pairs), sum(a > b for a, b in pairs)
+    up, down = (gained + 1) / (n + 2), (lost + 1) / (n + 2)
+    half = _Z * math.sqrt((up + down - (up - down) ** 2) / (n + 2))
+    interval = [max(-1.0, up - down - half), min(1.0, up - down + half)]
+    return {"difference": (gained - lost) / n, "interval": interval, "n": n}

@@ -10,9 +10,12 @@ from typing import Any, ClassVar
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
+from ptok.files import atomic, write_json
 from ptok.grammar import Grammar
 from ptok.options import ConfigPath, Options, Part
 from ptok.records import Lazy
+
+SPEC_FILE = "token.json"
 
 
 class Tokenizer(ABC):
@@ -91,3 +94,9 @@ class PerceptionToken(Part, ABC):
         """A span as text."""
         grammar = self.grammar
         return (grammar.start or "") + "".join(map(self.spelling, codes)) + (grammar.end or "")
+
+    def save(self, folder: Path) -> None:
+        """The fitted tokenizer, with the config section that builds its token type."""
+        with atomic(folder) as scratch:
+            write_json(scratch / SPEC_FILE, self.spec() | {"saved": None})
+            self.tokenizer.save(scratch)

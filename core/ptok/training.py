@@ -53,7 +53,7 @@ def train(config: ConfigLike, overrides: Sequence[str] = (), out: str | Path | N
     by_task = dataset.training()
     examples = [example for group in by_task.values() for example in group]
     lengths = [pair for task, group in by_task.items() for pair in encoder.lengths(task, group)]
-    questions = held_out(job, dataset, job.config.eval.limit)
+    questions = held_out(job, dataset, [job.config.eval.limit] * len(job.tasks))
     curriculum = Curriculum(job.tasks, by_task, job.schedule, job.config.train)
     encoder.fit(examples, {n: path for n, path in folder.tokenizers(job).items() if path.exists()})
     facts = {

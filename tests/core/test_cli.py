@@ -4,24 +4,12 @@ import re
 import pytest
 import yaml
 from PIL import Image
-from typer.testing import CliRunner
 
 import ptok
-from ptok.cli import application
 from ptok.folder import RunFolder
 from ptok.job import Job
 from ptok_vlms.base import TransformersBackbone
-from support import noise, rooms_config, save_coco, save_hardblink
-
-
-def run(*arguments):
-    return CliRunner().invoke(application(), [str(a) for a in arguments], catch_exceptions=False)
-
-
-def refused(*arguments):
-    done = run(*arguments)
-    assert (done.exit_code, done.stdout, done.stderr.count("error:")) == (2, "", 1)
-    return done.stderr
+from support import noise, refused, rooms_config, run, save_coco, save_hardblink
 
 
 @pytest.fixture
@@ -63,6 +51,8 @@ def no_weights(monkeypatch):
         ("model=./no/such/folder", r"neither a folder nor"),
         ("train.max_length=30", r"example '\d\.png/\w+' of the task 'counting' has \d+ tokens"),
         ("tokens.boxes.max_boxes=1", r"'\d\.png/cat'.* does not fit tokens\.boxes"),
+        ("curriculum={type: fixed, mix: {atomc: 1}}", r"no task has the mode 'atomc'.*'atomic'"),
+        ("curriculum={type: fixed, mix: {cot: 0}}", r"gives no weight"),
         ("epochs", r"KEY=VALUE"),
     ],
 )

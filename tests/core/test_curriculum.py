@@ -9,14 +9,14 @@ from ptok.config import TrainOptions
 from ptok.curriculum import Curriculum
 
 
-def curriculum(atomic=200, reasoning=5, **train):
+def curriculum(atomic=200, reasoning=5, schedule=None, **train):
     task = SimpleNamespace(name="task", difficulties=ptok.CurriculumTask.difficulties)
     examples = [
         ptok.Example(str(n), mode, (ptok.Picture(f"{n}{mode == 'atomic'}", (1, 1), None),))
         for mode, count in (("atomic", atomic), ("cot", reasoning), ("direct", reasoning))
         for n in range(count)
     ]
-    schedule = ptok.create("schedule", {"type": "linear"})
+    schedule = ptok.create("schedule", schedule or {"type": "linear"})
     return Curriculum([task], {"task": examples}, schedule, TrainOptions(**train))
 
 
@@ -51,3 +51,20 @@ def test_a_run_of_any_length_reaches_the_hard_modes(train):
 
 def test_the_order_follows_the_seed_alone():
     assert order(curriculum()) == order(curriculum(batch_size=5)) != order(curriculum(seed=1))
+
+
+def test_softmax_equals_the_papers_equations():
+    schedule = ptok.create("schedule", {"type": "softmax", "temperature": 2, "annealing": 3})
+    # tau = 2 / (1 + 3 x 0.5) = 0.8, so the weights are e^-1.25, e^-2.5 and e^-5.
+    shares = schedule.shares(0.5, {"a": 1, "b": 2, "c": 4})
+    assert shares == pytest.approx({"a": 0.76335, "b": 0.21870, "c": 0.01795}, abs=1e-5)
+    atomic = [stage["task", "atomic"] for stage in curriculum(schedule={"type": "softmax"}).stages]
+    assert atomic == sorted(atomic, reverse=True) and atomic[0] > 2 * atomic[-1]
+
+
+def test_fixed_and_staged_mixes_are_followed():
+    fixed = curriculum(schedule={"type": "fixed", "mix": {"atomic": 3, "cot": 1}})
+    assert Counter(e.mode for e in order(fixed)) == {"atomic": 1500, "cot": 500}
+    stages = [{"mix": {"atomic": 1}, "length": 3}, {"mix": {"direct": 1}}]
+    staged = curriculum(schedule={"type": "stages", "stages": stages})
+    assert [e.mode for e in order(staged)] == ["atomic"] * 1500 + ["direct"] * 500

@@ -43,7 +43,9 @@ def test_the_untrained_arm_equals_generate(setup, tiny):
     plain, base = Plain(job, model), transformers.AutoModelForImageTextToText.from_pretrained(tiny)
     spare = list(range(job.backbone.text_size, job.backbone.table_size))
     with model.untrained():
-        replies = list(Engine(model).generate([Request(prompt, 12) for prompt in prompts]))
+        replies = list(
+            Engine(model).generate([Request(prompt, 12, spans=False) for prompt in prompts])
+        )
     for example, reply in zip(examples, replies, strict=True):
         inputs, stops = plain.inputs(example, answered=False), sorted(job.backbone.stop_ids)
         ids = base.generate(**inputs, max_new_tokens=12, suppress_tokens=spare, eos_token_id=stops)

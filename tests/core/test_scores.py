@@ -3,8 +3,8 @@ import pytest
 from scipy.stats import binomtest
 
 import ptok
-from ptok.decoding import Reply
-from ptok.scores import Prediction, score, thought_quality, wilson
+from ptok.predictions import Prediction, thought_quality
+from ptok.scores import Outcome, paired, score, wilson
 
 
 @pytest.mark.parametrize(("right", "n"), [(0, 5), (5, 5), (37, 120)])
@@ -16,14 +16,7 @@ def test_intervals_equal_scipys(right, n):
 
 def test_an_unreadable_answer_is_wrong_and_counted():
     cases = [("1", True), ("1", None), ("1", False), ("2", True)]
-    found = score(
-        [
-            Prediction(
-                "t", "model", ptok.Example("", "cot", (), (), a), Reply([], [], False), r, []
-            )
-            for a, r in cases
-        ]
-    )
+    found = score([Outcome(*case) for case in cases])
     assert (found["accuracy"], found["chance"], found["unreadable"]) == (0.5, 0.75, 1)
 
 
@@ -42,3 +35,11 @@ def test_closer_to_own_tells_looking_from_guessing():
     assert closer(truths) == 1
     assert closer([np.mean(truths, 0)] * 8) == 0.5
     assert closer(truths[:6] + [None] * 2) == 0.75
+
+
+@pytest.mark.parametrize(("gained", "lost"), [(0.2, 0.05), (0.1, 0.1)])
+def test_paired_intervals_cover_the_true_difference(gained, lost):
+    rng, kinds = np.random.default_rng(0), [(False, True), (True, False), (True, True)]
+    draws = rng.choice(3, (1000, 80), p=[gained, lost, 1 - gained - lost])
+    low, high = np.array([paired([kinds[k] for k in draw])["interval"] for draw in draws]).T
+    assert 0.93 < np.mean((low <= gained - lost) & (gained - lost <= high)) < 0.98
