@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
+from safetensors.numpy import load_file, save
 
 from ptok.errors import InputError
 from ptok.files import atomic
@@ -65,11 +65,8 @@ class Cache:
             scratch.write_bytes(data)
 
     def put(self, key: str, arrays: Mapping[str, np.ndarray]) -> None:
-        from safetensors.numpy import save
-
         self.write(key, save({name: np.ascontiguousarray(a) for name, a in arrays.items()}))
 
-    def get(self, key: str, name: str) -> np.ndarray:
-        """One array of an entry, read through a memory map."""
-        with safetensors.safe_open(self.path(key), "numpy") as file:
-            return file.get_tensor(name)
+    def get(self, key: str) -> dict[str, np.ndarray]:
+        """Read through a memory map."""
+        return dict(sorted(load_file(self.path(key)).items()))

@@ -13,8 +13,9 @@ from ptok.console import track
 from ptok.errors import InputError, try_each
 from ptok.examples import CurriculumTask, Example
 from ptok.job import Job
-from ptok.options import create
 from ptok.records import Lazy, Record, Specialist
+
+_ALONE = ""  # the name of an output that is one array
 
 
 def _held_out(records: Sequence[Record], holdout: float) -> set[str]:
@@ -24,15 +25,19 @@ def _held_out(records: Sequence[Record], holdout: float) -> set[str]:
     return set(keys[: max(count, holdout > 0 and len(keys) > 1)])
 
 
+def _output(cache: Cache, key: str) -> Any:
+    arrays = cache.get(key)
+    return arrays.get(_ALONE, arrays)
+
+
 def _label(specialist: Specialist, records: Sequence[Record], cache: Cache, dry: bool) -> bool:
     """Add a specialist's value to each record. True if some are only stand-ins."""
     keys = [digest(specialist.entry.name, key) for key in try_each(specialist.key, records)]
     missing = {key: record for key, record in zip(keys, records, strict=True) if key not in cache}
     for key, record in zip(keys, records, strict=True):
-        record.values[specialist.gives] = Lazy(key, partial(cache.get, key, "value"))
+        record.values[specialist.gives] = Lazy(key, partial(_output, cache, key))
     if dry and specialist.has_weights:
-        sample = create("representation", {"type": specialist.gives}).sample
-        stand_in = Lazy.of(sample(np.random.default_rng(0)))
+        stand_in = Lazy.of(specialist.stand_in())
         for key, record in zip(keys, records, strict=True):
             if key in missing:
                 record.values[specialist.gives] = stand_in
@@ -45,7 +50,7 @@ def _label(specialist: Specialist, records: Sequence[Record], cache: Cache, dry:
             for key, value in zip(
                 batch, specialist.label([missing[k] for k in batch]), strict=True
             ):
-                cache.put(key, {"value": value})
+                cache.put(key, value if isinstance(value, dict) else {_ALONE: value})
             bar.update(len(batch))
 
         try_each(run, (todo[start : start + size] for start in range(0, len(todo), size)))

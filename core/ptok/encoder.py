@@ -80,7 +80,7 @@ class Encoder:
     def _codes(self, span: Span) -> list[int]:
         tokenizer = self._job.tokens[span.token].tokenizer
         if span.token in self._scopes:
-            return self._cache.get(self._key(span), "codes").tolist()
+            return self._cache.get(self._key(span))["codes"].tolist()
         if not tokenizer.learned:
             return tokenizer.encode([span.value.load()])[0]
         grammar = self._vocabulary.grammars[span.token]  # before the fit, only the length is known

@@ -18,7 +18,7 @@ from ptok.examples import INSTRUCTIONS, Benchmark, Example
 from ptok.files import require_empty, unused_path, write_json, write_text
 from ptok.job import Job
 from ptok.options import create
-from ptok.predictions import Prediction, thought_quality
+from ptok.predictions import Prediction, span_agreement, thought_quality
 from ptok.registry import plugins
 from ptok.report import write_report
 from ptok.run import Run, load
@@ -114,6 +114,9 @@ def _summarise(run: Run, predictions: Sequence[Prediction]) -> dict[str, Any]:
         if arm == "model":
             for token, representation in run.job.representations.items():
                 if quality := thought_quality(group, token, representation):
+                    owner = next(each for each in run.job.tasks if each.name == task)
+                    if token == owner.token:
+                        quality["metrics"] |= span_agreement(group, owner)
                     thoughts.append(names | quality)
     main = [p.outcome for asked in overall.values() for p in asked]
     return (score(main) if main else {"accuracy": None, "n": 0}) | {

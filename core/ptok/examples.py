@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -39,6 +39,7 @@ class Example:
     answer: str | None = None  # None where there is only a span to write
     choices: tuple[str, ...] = ()  # the texts of the options A, B, ...; `answer` is then a letter
     split: str = ""  # scores are also given for each split
+    facts: Any = None  # for the task's own use in `answer_from`
 
     @property
     def pictures(self) -> tuple[Picture, ...]:
@@ -93,6 +94,9 @@ class CurriculumTask(Part, ABC):
         """Choose among the config's token types. A message starts with the option at fault."""
         wanted, name = " or ".join(self.representations), self.options.token
         fitting = [n for n, token in tokens.items() if token.representation in self.representations]
+        if name is None and self.modes == ["direct"]:  # the baseline, which writes no span
+            self.token = ""
+            return
         if name is None and len(fitting) != 1:
             raise InputError(f"token: name one entry of `tokens` that encodes {wanted}.")
         if name is not None and name not in tokens:
@@ -114,6 +118,10 @@ class CurriculumTask(Part, ABC):
     def score(self, example: Example, text: str) -> bool | None:
         """Is this text the right answer? None if no answer can be read from it."""
         return example.is_right(text)
+
+    def answer_from(self, example: Example, value: Any) -> str | None:
+        """The answer that follows from a decoded span alone, if the task can work it out."""
+        return None
 
 
 class Benchmark(Part, ABC):

@@ -159,8 +159,13 @@ class GridVQ(Tokenizer, Decoder):
         return torch.cdist(cells, self.codebook[None], compute_mode=exact).argmin(-1)
 
     def _rebuild(self, codes: Tensor) -> Tensor:
-        cells = self.codebook[codes.to(self.codebook.device)].mT
-        return self.network.decoder(cells.unflatten(2, (self.options.grid, -1))).cpu()
+        return self._decode_cells(self.codebook[codes.to(self.codebook.device)]).cpu()
+
+    def _decode_cells(self, cells: Tensor) -> Tensor:
+        return self.network.decoder(cells.mT.unflatten(2, (self.options.grid, -1)))
+
+    def decode_mix(self, probabilities: Tensor) -> Tensor:
+        return self._decode_cells(probabilities @ self.codebook) / 2 + 0.5
 
     @torch.no_grad()
     def decode(self, spans: Sequence[Sequence[int]]) -> list[np.ndarray]:

@@ -16,7 +16,7 @@ from ptok.records import Source, Specialist
 from ptok.registry import plugins
 from ptok.representation import Representation
 from ptok.schedules import Schedule
-from ptok.tokens import PerceptionToken
+from ptok.tokens import Decoder, PerceptionToken
 from ptok.vocabulary import spellings
 
 
@@ -43,12 +43,12 @@ class Job:
                 raise InputError(f"tasks.{index}.{error}") from None
 
     def _check_task(self, task: CurriculumTask, earlier: list[CurriculumTask]) -> None:
-        task.bind(self.tokens)
         for option in ("modes", "instructions"):
             for mode in getattr(task.options, option) or ():
                 if mode not in task.difficulties:
                     hint = suggest(mode, task.difficulties)
                     raise InputError(f"{option}: unknown mode '{mode}'. {hint}")
+        task.bind(self.tokens)
         if any(other.name == task.name for other in earlier):
             raise InputError(f"name: two tasks are called '{task.name}'. Give one a `name`.")
         data, names = task.options.data, self.config.data
@@ -87,6 +87,11 @@ class Job:
                     "give. Add one of the specialists that `ptok plugins` lists, or use other data."
                 )
         for name, token in self.tokens.items():
+            can_mix = type(token.decoder).decode_mix is not Decoder.decode_mix
+            if token.options.reconstruction and not can_mix:
+                raise InputError(
+                    f"tokens.{name}.reconstruction: {token.entry.name} has no such loss."
+                )
             if token.options.saved and not token.tokenizer.learned:
                 raise InputError(f"tokens.{name}.saved: {token.entry.name} has nothing to load.")
             if token.options.saved:

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ptok.tokens import PerceptionToken
+
 Targets = Callable[[Tensor], tuple[Tensor, Tensor]]
 """labels [N] -> (distributions over the new rows [N, new], zero for text; weights [N])"""
 
@@ -56,3 +58,16 @@ def summed_loss(
     """hidden [N, D] predicts labels [N], through head [V, D] (frozen) and new [new, D]."""
     with torch.autocast(hidden.device.type, enabled=False):
         return _CrossEntropy.apply(hidden, new, head, labels, targets)
+
+
+def reconstruction_loss(token: PerceptionToken, logits: Tensor, codes: Tensor) -> Tensor:
+    """The squared error between what the probability-weighted codes and the true codes decode to.
+
+    logits [N, size] and codes [N] are whole spans. Each span counts once for each of its labels.
+    """
+    if not len(codes):
+        return logits.sum()
+    shape = (-1, len(token.grammar.slots) * token.grammar.most, token.tokenizer.size)
+    truth = torch.zeros_like(logits).scatter_(1, codes[:, None], 1)
+    decoded, wanted = (token.decoder.decode_mix(p.view(shape)) for p in (logits.softmax(-1), truth))
+    return token.options.reconstruction * len(codes) * (decoded - wanted).square().mean()

@@ -18,7 +18,7 @@ from ptok.devices import pick_device, pick_dtype
 from ptok.errors import InputError
 from ptok.features import FeatureStore
 from ptok.files import read_tensors
-from ptok.loss import summed_loss
+from ptok.loss import reconstruction_loss, summed_loss
 from ptok.new_rows import NewRows
 from ptok.packing import Row
 from ptok.tokens import PerceptionToken
@@ -105,7 +105,14 @@ class Model(nn.Module):
         """The loss, summed over the row's labels."""
         hidden = self.hidden(row).index_select(0, row.predictors.to(self.device))
         new, labels = self.new_rows(self.outputs), row.labels.to(self.device)
-        return summed_loss(hidden, self.backbone.head.weight, new, labels, self._targets)
+        loss = summed_loss(hidden, self.backbone.head.weight, new, labels, self._targets)
+        for name, token in self.vocabulary.tokens.items():
+            if token.options.reconstruction:
+                first, size = self.vocabulary.first[name], token.tokenizer.size
+                own = (labels >= first) & (labels < first + size)
+                logits = hidden[own].float() @ new.narrow(0, first - self.vocabulary.base, size).T
+                loss = loss + reconstruction_loss(token, logits, labels[own] - first)
+        return loss
 
     def _targets(self, labels: Tensor) -> tuple[Tensor, Tensor]:
         vocabulary = self.vocabulary

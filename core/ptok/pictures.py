@@ -56,7 +56,7 @@ class Picture:
             orientation = opened.getexif().get(ExifTags.Base.Orientation)
             facts = [*_upright_rgb(opened).size, orientation if orientation in _TURNS else 1]
             cache.put(key, {"facts": np.array(facts)})
-        width, height, orientation = cache.get(key, "facts").tolist()
+        width, height, orientation = cache.get(key)["facts"].tolist()
         return cls(key, (width, height), partial(_load, path), str(path), orientation)
 
     def turn_for(self, size: tuple[float, float] | None, frame: Frame) -> Image.Transpose | None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ptok.decoding import Reply
-from ptok.examples import Example
+from ptok.examples import CurriculumTask, Example
 from ptok.representation import Representation
 from ptok.scores import Outcome
 
@@ -55,3 +55,19 @@ def thought_quality(
         metrics["closer_to_own"] = sum(wins) / len(wins)
     metrics["written"] = sum(value is not None for value in values) / len(values)
     return {"token": token, "n": len(cases), "metrics": metrics}
+
+
+def span_agreement(predictions: Sequence[Prediction], task: CurriculumTask) -> dict[str, float]:
+    """`span_accuracy`: the score if the answer were read off the span, as in AURORA's Table 3.
+    `agrees`: how often the model's answer is that one. A missing span fails both."""
+    implied = [
+        (p, None if p.values[0] is None else task.answer_from(p.example, p.values[0]))
+        for p in predictions
+        if p.example.answer is not None and p.values
+    ]
+    found = [(p, answer) for p, answer in implied if answer is not None]
+    if not found:
+        return {}
+    right = sum(answer == p.example.answer for p, answer in found)
+    same = sum(bool(task.score(replace(p.example, answer=a), p.reply.words)) for p, a in found)
+    return {"span_accuracy": right / len(implied), "agrees": same / len(implied)}

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field, PositiveInt, field_validator
 
 from ptok.cache import digest
-from ptok.options import Options, Part
+from ptok.options import Options, Part, create
 from ptok.pictures import Picture
 
 
@@ -62,7 +62,7 @@ class Source(Part, ABC):
 class Specialist(Part, ABC):
     """A teacher that adds one value to each record. Its outputs are cached."""
 
-    gives: ClassVar[str]  # the name of a representation, and the key in `Record.values`
+    gives: ClassVar[str]  # the key in `Record.values`
     has_weights: ClassVar[bool] = True  # `ptok check` does not run those that have
     batch_size: int = 8
 
@@ -71,8 +71,12 @@ class Specialist(Part, ABC):
         """A `digest` of everything that affects the output for this record."""
 
     @abstractmethod
-    def label(self, records: Sequence[Record]) -> list[np.ndarray]:
+    def label(self, records: Sequence[Record]) -> Sequence[np.ndarray | dict[str, np.ndarray]]:
         """One output for each record. Load weights here, on the first call."""
+
+    def stand_in(self) -> Any:
+        """A plausible output, for `ptok check`. By default, `gives` names a representation."""
+        return create("representation", {"type": self.gives}).sample(np.random.default_rng(0))
 
     def release(self) -> None:
         """Free the weights, once all records are labelled."""

@@ -55,10 +55,16 @@ class Decoder(ABC):
     @abstractmethod
     def decode(self, spans: Sequence[Sequence[int]]) -> list[Any]: ...
 
+    def decode_mix(self, probabilities: Tensor) -> Tensor:
+        """[spans, codes in a span, size] to [spans, ...], differentiably, for the reconstruction
+        loss. Only a decoder of spans of one length can have it."""
+        raise NotImplementedError
+
 
 class TokenOptions(Options):
     prefix: str | None = Field(default=None, pattern=r"^\w+$")  # respells the tokens as <PREFIX_n>
     weight: NonNegativeFloat = 1.0  # of this type's codes in the loss
+    reconstruction: NonNegativeFloat = 0  # the weight of AURORA's Eq. 2
     features: bool = True
     soft_targets: bool = True
     decoys: float = Field(default=0, ge=0, le=1)  # the share of lone spans fed another's codes

@@ -42,7 +42,8 @@ class Trainer:
         adapter = [p for p in model.base.parameters() if p.requires_grad]
         self._parameters, self._peaks = [*adapter, *rows], (options.lr, options.rows_lr)
         adamw = partial(torch.optim.AdamW, betas=(0.9, 0.98), weight_decay=0, fused=True)
-        optimizers = (Muon(adapter) if options.optimizer == "muon" else adamw(adapter), adamw(rows))
+        optimizers = [Muon(adapter) if options.optimizer == "muon" else adamw(adapter)]
+        optimizers += [adamw(rows)] if rows else []
         # The model sets its own autocast, so that training and decoding share their arithmetic.
         self._accelerator = Accelerator(mixed_precision="no", device_placement=False)
         self._prepared, *self._optimizers = self._accelerator.prepare(model, *optimizers)
@@ -65,7 +66,7 @@ class Trainer:
                 f"The loss stopped being finite at step {step + 1}. Checkpoints are intact; "
                 "lower train.lr and train.rows_lr, or set precision to fp32."
             )
-        for optimizer, peak in zip(self._optimizers, self._peaks, strict=True):
+        for optimizer, peak in zip(self._optimizers, self._peaks, strict=False):
             optimizer.param_groups[0]["lr"] = peak * _rate(step, steps, self._options.warmup)
             optimizer.step()
             optimizer.zero_grad()

@@ -18,7 +18,9 @@ _Question = tuple[ptok.Record, str, np.ndarray]
 
 @cache
 def plural(category: str) -> str:
-    return inflection.pluralize(category.replace("_", " "))
+    """LVIS's `bow_(weapon)` becomes "bows (weapon)"."""
+    noun, bracket, sense = category.replace("_", " ").strip().partition(" (")
+    return inflection.pluralize(noun) + bracket + sense
 
 
 class CountingOptions(ptok.TaskOptions):
@@ -56,6 +58,9 @@ class Counting(ptok.CurriculumTask):
             yield ptok.Example(name, "atomic", locate, (span,) if len(boxes) else (span, " None."))
             yield ptok.Example(name, "cot", ask, (span, f" Answer: {count}"), count)
             yield ptok.Example(name, "direct", ask, (count,), count)
+
+    def answer_from(self, example: ptok.Example, value: np.ndarray) -> str:
+        return str(len(value))
 
     def _questions(
         self, records: Sequence[ptok.Record], rng: np.random.Generator

@@ -9,6 +9,7 @@ import ptok
 def ptok_register(registry: ptok.Registry) -> None:
     add = registry.add
     add("source", "coco", "ptok_data.coco:Coco", "photos with boxes in COCO's JSON")
+    add("source", "lvis", "ptok_data.coco:Lvis", "photos with boxes in LVIS's JSON")
     add("source", "images", "ptok_data.images:Images", "a folder of photos")
     add("benchmark", "hardblink", "ptok_data.hardblink:HardBlink", "3 to 5 marked points")
     add("recipe", "coco", Path(__file__).with_name("recipe.yaml"), "depth and boxes on COCO")

@@ -1,4 +1,4 @@
-"""`coco`: photos and their boxes, from COCO's JSON."""
+"""`coco` and `lvis`: photos and their boxes, from COCO's JSON."""
 
 from __future__ import annotations
 
@@ -21,9 +21,18 @@ class _Row(BaseModel):
 
 class _Image(_Row):
     id: str
-    file_name: str
     width: PositiveFloat | None = None
     height: PositiveFloat | None = None
+
+
+class _CocoImage(_Image):
+    file_name: str
+
+
+class _LvisImage(_Image):
+    coco_url: str
+    neg_category_ids: list[str]
+    not_exhaustive_category_ids: list[str]
 
 
 class _Annotation(_Row):
@@ -47,6 +56,15 @@ class CocoOptions(ptok.SourceOptions):
 class Coco(ptok.Source):
     options: CocoOptions
     gives = ("objects",)
+    _image_row: type[_Image] = _CocoImage
+
+    def _name(self, image: Any) -> str:
+        """The photo's path below `images`."""
+        return image.file_name.replace("\\", "/")
+
+    def _exceptions(self, image: Any, names: dict[str, str]) -> tuple[list[str] | None, list[str]]:
+        """The categories known to be absent (None is all the rest), and those not fully boxed."""
+        return None, []
 
     def _rows(self, file: Any, section: str, kind: type[BaseModel]) -> list[Any]:
         path = self.options.annotations
@@ -67,7 +85,7 @@ class Coco(ptok.Source):
 
     def records(self) -> list[ptok.Record]:
         path, file = self.options.annotations, ptok.read_json(self.options.annotations)
-        images: list[_Image] = self._rows(file, "images", _Image)
+        images: list[_Image] = self._rows(file, "images", self._image_row)
         names = {row.id: row.name for row in self._rows(file, "categories", _Category)}
         annotations: list[_Annotation] = self._rows(file, "annotations", _Annotation)
         by_image: dict[str, list[_Annotation]] = {image.id: [] for image in images}
@@ -94,7 +112,7 @@ class Coco(ptok.Source):
         scope = ptok.digest(list(empty))
 
         def record(image: _Image) -> ptok.Record:
-            name = image.file_name.replace("\\", "/")
+            name = self._name(image)
             picture = ptok.Picture.of(self.options.images / name)
             size = (image.width, image.height) if image.width and image.height else None
             turn = picture.turn_for(size, self.options.frame)
@@ -103,16 +121,35 @@ class Coco(ptok.Source):
             found, crowded = _by_category(by_image[image.id], names, scale)
             if turn is not None:
                 found = {category: boxes.turn(each, turn) for category, each in found.items()}
-            key = ptok.digest(scope, found, crowded)
-            objects = ptok.Lazy(key, partial(_objects, empty, found, crowded))
+            absent, incomplete = self._exceptions(image, names)
+            zeros = empty if absent is None else dict.fromkeys(absent, _NONE)
+            key = ptok.digest(scope, absent, found, crowded + incomplete)
+            objects = ptok.Lazy(key, partial(_objects, zeros, found, crowded + incomplete))
             return ptok.Record(name, picture, {"objects": objects})
 
         return ptok.try_each(record, chosen)
 
 
+class Lvis(Coco):
+    _image_row = _LvisImage
+
+    def _name(self, image: _LvisImage) -> str:
+        # `images` may be one of COCO's folders, or hold them: LVIS's splits draw on both.
+        folder, name = ["", *image.coco_url.split("/")][-2:]
+        return f"{folder}/{name}" if folder and (self.options.images / folder).is_dir() else name
+
+    def _exceptions(self, image: _LvisImage, names: dict[str, str]) -> tuple[list[str], list[str]]:
+        absent, incomplete = (
+            [names[i] for i in ids if i in names]
+            for ids in (image.neg_category_ids, image.not_exhaustive_category_ids)
+        )
+        return absent, incomplete
+
+
 def _by_category(
     rows: list[_Annotation], names: dict[str, str], scale: np.ndarray
 ) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The boxes, and the categories whose count a crowd leaves unknown."""
     corners = defaultdict(list)
     for row in rows:
         x, y, width, height = row.bbox
@@ -122,7 +159,6 @@ def _by_category(
 
 
 def _objects(
-    empty: dict[str, np.ndarray], found: dict[str, np.ndarray], crowded: list[str]
+    empty: dict[str, np.ndarray], found: dict[str, np.ndarray], unknown: list[str]
 ) -> dict[str, np.ndarray]:
-    """A crowd leaves its category's count unknown."""
-    return {name: boxes for name, boxes in (empty | found).items() if name not in crowded}
+    return {name: boxes for name, boxes in (empty | found).items() if name not in unknown}

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from string import ascii_uppercase
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 import ptok
 from ptok_depth.maps import resized
-from ptok_depth.markers import choose_points, marked
+from ptok_depth.markers import Point, choose_points, marked
 
+_Step = Literal["coordinates", "depth"]
 _Count = Annotated[int, Field(ge=2, le=26)]
 
 
@@ -22,6 +23,7 @@ class RelativeDepthOptions(ptok.TaskOptions):
     size: int = Field(default=336, ge=64)  # marked images are squashed to this square
     min_distance: NonNegativeFloat = 20  # pixels between markers
     min_gap: float = Field(default=20, gt=0, lt=255)  # grey levels between their depths
+    steps: tuple[_Step, ...] = Field(default=("coordinates", "depth"), min_length=1)
     atomic_prompt: str = "Estimate the depth map."
     prompt: str = "Several points are circled and lettered. Which one is closest to the camera?"
 
@@ -63,12 +65,19 @@ class RelativeDepth(ptok.CurriculumTask):
         if len(points) < options.markers[0]:
             return []  # too flat to ask about; it still teaches the map
         letters = tuple(ascii_uppercase[: len(points)])
-        answer = letters[np.argmax([depth[y, x] for x, y in points])]
+        answer = _nearest(depth, points)
         places = " ".join(f"{n} ({x},{y})" for n, (x, y) in zip(letters, points, strict=True))
+        steps: dict[str, str | ptok.Span] = {"coordinates": places, "depth": span}
+        thinking = (*(steps[step] for step in options.steps), f" Answer: {answer}")
         prompt = (marked(record.picture, points, options.size), options.prompt)
         return [
-            ptok.Example(
-                record.id, "cot", prompt, (places, span, f" Answer: {answer}"), answer, letters
-            ),
-            ptok.Example(record.id, "direct", prompt, (answer,), answer, letters),
+            ptok.Example(record.id, mode, prompt, response, answer, letters, facts=points)
+            for mode, response in (("cot", thinking), ("direct", (answer,)))
         ]
+
+    def answer_from(self, example: ptok.Example, value: np.ndarray) -> str:
+        return _nearest(resized(value, (self.options.size, self.options.size)), example.facts)
+
+
+def _nearest(depth: np.ndarray, points: Sequence[Point]) -> str:
+    return ascii_uppercase[np.argmax([depth[y, x] for x, y in points])]

@@ -82,3 +82,15 @@ def test_impossible_ablations_are_refused(finished, tiny, tmp_path):
         "random",
         "swapped",
     }
+
+
+def test_the_spans_own_answer_is_scored(arms):
+    folder, _, rows = arms
+    (thought,) = json.loads((folder / "eval" / "results.json").read_text())["thoughts"]
+    own = rows["model"].values()
+    assert (
+        thought["metrics"]["span_accuracy"] == sum(boxes(r) == int(r["answer"]) for r in own) / 32
+    )
+    assert (
+        thought["metrics"]["agrees"] == sum(r["output"].endswith(f"{boxes(r):g}") for r in own) / 32
+    )

@@ -53,6 +53,7 @@ def no_weights(monkeypatch):
         ("tokens.boxes.max_boxes=1", r"'\d\.png/cat'.* does not fit tokens\.boxes"),
         ("curriculum={type: fixed, mix: {atomc: 1}}", r"no task has the mode 'atomc'.*'atomic'"),
         ("curriculum={type: fixed, mix: {cot: 0}}", r"gives no weight"),
+        ("tokens.boxes.reconstruction=1", r"box-pixels has no such loss"),
         ("epochs", r"KEY=VALUE"),
     ],
 )

@@ -126,3 +126,32 @@ def test_labels_are_exactly_the_response_and_its_stop_token(tiny):
         row = pack([encoder.sequence(example)], job.backbone.positions)
         assert row.labels.tolist() == labels[labels != -100].tolist()
         assert plain.processor.tokenizer.decode(row.labels[-1:]) == "<end_of_utterance>"
+
+
+def test_the_reconstruction_loss_equals_equation_2(tiny):
+    made = config(tiny, soft=False)
+    made["tokens"]["depth"]["reconstruction"] = 9000
+    job, model, encoder, examples = prepare(made)
+    batch, plain = mixed_batch(examples), Plain(job, model)
+    loss, _ = Trainer(model, job.config.train).accumulate([encoder.sequence(e) for e in batch])
+
+    network, first = job.tokens["depth"].tokenizer.network, model.vocabulary.first["depth"]
+    book, total, count, extra = network.quantiser.codebook, 0, 0, 0
+    for example in batch:
+        inputs = plain.inputs(example)
+        output, labels = plain.model(**inputs), inputs["labels"][0, 1:]
+        total, count = total + output.loss * (labels >= 0).sum(), count + (labels >= 0).sum()
+        if (own := (labels >= first) & (labels < first + 16)).any():
+            mixed = output.logits[0, :-1][own, first : first + 16].softmax(-1) @ book
+            a, b = (
+                network.decoder(x.T.reshape(1, -1, 3, 3))
+                for x in (mixed, book[labels[own] - first])
+            )
+            extra += 9000 * 9 * ((a - b) / 2).square().mean()
+    expected = (total + extra) / count
+    expected.backward()
+    assert extra / count > 0.01
+    assert loss == pytest.approx(expected.item(), abs=1e-4)
+    for name, parameter in plain.adapter.items():
+        got = model.weights()[f"adapter.{name}"].grad
+        torch.testing.assert_close(got, parameter.grad, atol=1e-5, rtol=1e-3)

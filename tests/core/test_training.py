@@ -165,3 +165,10 @@ def test_decoys_change_what_a_lone_span_is_fed_but_no_label(tiny):
         if not torch.equal(clean.ids, decoyed.ids):
             changed.add((example.spans[0].token, example.mode))
     assert changed == {("depth", "atomic")}
+
+
+def test_the_direct_only_baseline_needs_no_token_type(tiny, tmp_path):
+    config = rooms_config(tiny, tokens={}, tasks=[{"type": "counting", "modes": ["direct"]}])
+    results = ptok.train(config, out=tmp_path / "run").results
+    assert {row["mode"] for row in results["scores"]} == {"direct"} and not results["thoughts"]
+    assert not ptok.load(tmp_path / "run").ask(noise(9, 9), "How many?", mode="direct").thoughts

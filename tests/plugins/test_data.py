@@ -139,3 +139,27 @@ def test_the_real_files_load_whole():
     assert len(answers) == 120
     for _, row in ptok.read_json_lines(SHARED / "data/hardblink/markers.jsonl"):
         assert answers[str(SHARED / "data/hardblink" / row["image"])] == row["answer"][1]
+
+
+def test_lvis_knows_only_the_counts_that_were_checked(tmp_path):
+    spec = save_coco(tmp_path, 3) | {"type": "lvis"}
+
+    def as_lvis(file):
+        for image, incomplete in zip(file["images"], ([], [17], []), strict=True):
+            image |= {"coco_url": f"x/val2017/{image.pop('file_name')}", "neg_category_ids": []}
+            image["not_exhaustive_category_ids"] = incomplete
+        file["categories"].append({"id": 5, "name": "bow_(weapon)"})
+        file["images"][2]["neg_category_ids"] = [5]
+
+    edit(tmp_path, as_lvis)
+    records = ptok.create("source", spec).records()
+    counts = [{k: len(v) for k, v in r.values["objects"].load().items()} for r in records]
+    assert counts == [{"dog": 1}, {"dog": 1}, {"bow_(weapon)": 0, "cat": 2, "dog": 1}]
+
+
+@needs_shared
+def test_the_real_lvis_file_finds_its_photos():
+    coco = SHARED / "data/coco"
+    for images in (coco, coco / "val2017"):
+        spec = {"type": "lvis", "annotations": coco / "lvis_subset.json", "images": images}
+        assert len(ptok.create("source", spec).records()) == 64

@@ -130,3 +130,13 @@ def test_no_marker_stands_on_missing_depth():
     for seed in range(10):
         points = choose_points(depth, 5, 20, 20 / 255, np.random.default_rng(seed))
         assert len(points) == 5 and all(x < 200 for x, _ in points)
+
+
+def test_the_steps_of_the_chain_of_thought_are_selectable(tiny):
+    job = Job(rooms_config(tiny, tasks=[{"type": "relative-depth", "steps": ["depth"]}]))
+    examples = [e for e in Dataset(job).training()["relative-depth"] if e.mode == "cot"]
+    assert examples
+    for example in examples:
+        span, text = example.response
+        assert text == f" Answer: {job.tasks[0].answer_from(example, span.value.load())}"
+        assert job.tasks[0].answer_from(example, 1 - span.value.load()) != example.answer
