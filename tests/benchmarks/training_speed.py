@@ -1,7 +1,7 @@
 """Training speed against TRL's SFTTrainer, side by side. Each arm runs in its own process.
 
 All arms see the same examples in the same order, at the same image size, precision, LoRA rank and
-batch size, and train the adapter and the new rows alone.
+batch size. The base weights are frozen.
 
     ptok             `ptok train` on an empty cache
     trl              SFTTrainer with no checkpointing or dropout, in batches of like length

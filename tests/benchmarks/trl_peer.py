@@ -57,7 +57,8 @@ def main(job_file, arm, out):
         r=job["rank"],
         lora_alpha=2 * job["rank"],
         target_modules=r".*text_model.*_proj",
-        trainable_token_indices={"embed_tokens": new, "lm_head": new},
+        # TRL's fused loss cannot read a head with trainable rows, so the peer is spared those.
+        trainable_token_indices={"embed_tokens": new},
     )
 
     rows, batch = [], job["batch"]
