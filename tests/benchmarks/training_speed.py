@@ -75,7 +75,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--rooms", type=int, default=16)
+    parser.add_argument("--rooms", type=int, default=20)
     parser.add_argument("--epochs", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
