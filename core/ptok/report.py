@@ -16,6 +16,7 @@ from PIL import Image
 from ptok.files import read_json_lines, write_text
 from ptok.predictions import Prediction
 from ptok.run import Run
+from ptok.scores import grouped
 
 _SHOWN = 6  # examples for each task and mode
 _WIDTH, _HEIGHT = 400, 160  # of a chart's plot
@@ -52,13 +53,10 @@ def _card(run: Run, prediction: Prediction) -> dict[str, Any]:
 
 def _gallery(run: Run, predictions: Sequence[Prediction]) -> dict[str, list[dict[str, Any]]]:
     """Examples at even steps through each task and mode: none is picked for being good."""
-    groups: dict[str, list[Prediction]] = {}
-    for p in predictions:
-        if p.arm == predictions[0].arm:
-            groups.setdefault(f"{p.task}, {p.example.mode}", []).append(p)
+    shown = (p for p in predictions if p.arm == predictions[0].arm)
     return {
         title: [_card(run, p) for p in group[:: max(1, len(group) // _SHOWN)][:_SHOWN]]
-        for title, group in sorted(groups.items())
+        for title, group in grouped(shown, lambda p: f"{p.task}, {p.example.mode}")
     }
 
 

@@ -82,9 +82,10 @@ def decode(token: str | Path, spans: Sequence[str], out: str | Path) -> list[Pat
         if strange := [spelling for spelling in found if spelling not in known]:
             raise InputError(f"Span {number} holds {strange[0]}, no token of {kind.entry.name}.")
         codes = [known[spelling] for spelling in found]
-        if fault := grammar.fault(codes) or (
-            not codes and spans[number].strip() and "it has no codes"
-        ):
+        fault = grammar.fault(codes)
+        if not fault and not codes and spans[number].strip():
+            fault = "it has no codes"
+        if fault:
             raise InputError(f"Span {number} does not fit {kind.entry.name}: {fault}.")
         return codes
 
