@@ -3,7 +3,8 @@ import os
 import pytest
 
 import ptok
-from support import REAL_MODEL, rooms_config, save_tiny_model
+from ptok_vlms.tiny import FAMILIES, save_tiny_model
+from support import REAL_MODEL, rooms_config
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -14,6 +15,13 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     return save_tiny_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session", params=FAMILIES)
+def family(request, tmp_path_factory):
+    """A tiny model of each family. Half of them tie their embedding and head."""
+    tied = FAMILIES.index(request.param) % 2 == 0
+    return save_tiny_model(tmp_path_factory.mktemp("family"), request.param, tied)
 
 
 @pytest.fixture(scope="session")

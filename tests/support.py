@@ -1,14 +1,19 @@
-"""A tiny SmolVLM built through its real classes, and small configs around it."""
+"""Small configs, data and helpers around a tiny model."""
 
+import io
+import itertools
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow
 import pytest
-import tokenizers
 import torch
 import transformers
 from PIL import Image, ImageOps
+from pyarrow import parquet
+from safetensors.torch import load_file
 from typer.testing import CliRunner
 
 import ptok
@@ -22,50 +27,6 @@ SHARED = Path(__file__).parents[2] / "shared"
 REAL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared data is absent")
 
-TEMPLATE = (
-    "<|im_start|>{% for turn in messages %}{{ turn.role | capitalize }}:"
-    "{{ ' ' if turn.content[0].type == 'text' }}"
-    "{% for part in turn.content %}{{ part.text or '<image>' }}{% endfor %}"
-    "<end_of_utterance>{{ '\\n' }}{% endfor %}{{ 'Assistant:' if add_generation_prompt }}"
-)
-SPECIAL = ["<|im_start|>", "<|im_end|>", "<end_of_utterance>", "<pad>", "<global-img>"]
-SPECIAL += ["<fake_token_around_image>", "<image>"]
-CORPUS = (
-    "User: Assistant: How many chairs tables lamps are there? Locate the boxes. Estimate the depth "
-    "map. Several points are circled and lettered. Which one is closest to the camera? Answer: "
-    "Give only the answer."
-)
-
-
-def save_tiny_model(folder: Path, tied: bool = False, spare_rows: int = 9) -> str:
-    bpe = tokenizers.ByteLevelBPETokenizer()
-    bpe.train_from_iterator([CORPUS], 380, 1, show_progress=False, special_tokens=SPECIAL)
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizers.Tokenizer.from_str(bpe.to_str()),
-        eos_token="<|im_end|>",
-        pad_token="<pad>",
-    )
-    images = transformers.Idefics3ImageProcessor(max_image_size={"longest_edge": 32})
-    processor = transformers.Idefics3Processor(images, tokenizer, 4, TEMPLATE)
-    sizes = {"hidden_size": 48, "intermediate_size": 64, "num_attention_heads": 4}
-    text = {"model_type": "llama", "num_hidden_layers": 2, "num_key_value_heads": 2}
-    text |= {"vocab_size": len(tokenizer) + spare_rows, "max_position_embeddings": 512}
-    config = transformers.Idefics3Config(
-        text_config=sizes | text | {"initializer_range": 0.15, "tie_word_embeddings": tied},
-        vision_config=sizes | {"num_hidden_layers": 1, "image_size": 32, "patch_size": 8},
-        scale_factor=2,
-        initializer_range=0.2,
-        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
-        pad_token_id=tokenizer.pad_token_id,
-        tie_word_embeddings=tied,
-    )
-    torch.manual_seed(0)
-    model = transformers.Idefics3ForConditionalGeneration(config)
-    model.generation_config.eos_token_id = tokenizer.convert_tokens_to_ids("<end_of_utterance>")
-    model.save_pretrained(folder)
-    processor.save_pretrained(folder)
-    return str(folder)
-
 
 def rooms_config(model: str, **sections) -> dict:
     """Both token types on a few small rooms."""
@@ -74,7 +35,7 @@ def rooms_config(model: str, **sections) -> dict:
         "precision": "fp32",
         "tokens": {
             "depth": {"type": "depth-vqvae", "grid": 3, "codes": 16, "width": 8, "fit_steps": 20},
-            "boxes": {"type": "box-pixels", "bins": 24, "max_boxes": 8},
+            "boxes": {"type": "box-pixels", "bins": 24, "max_boxes": 8, "greedy": "likeliest"},
         },
         "data": {"rooms": {"type": "rooms", "limit": 8, "size": 64, "holdout": 2}},
         "tasks": [{"type": "relative-depth"}, {"type": "counting"}],
@@ -167,3 +128,121 @@ def refused(*arguments):
     done = run(*arguments)
     assert (done.exit_code, done.stdout, done.stderr.count("error:")) == (2, "", 1)
     return done.stderr
+
+
+def save_conversations(folder: Path, count: int = 6) -> dict:
+    """Text-only rows, and one photo with two turns."""
+    noise(40, 30).save(folder / "photo.png")
+    rows = [
+        {"prompt": f"What is {n} and {n}?", "completion": f"It is {2 * n}."} for n in range(count)
+    ]
+    turns = ["<image>\nWhat is this?", "Noise.", "Sure?", "Yes."]
+    said = [{"from": ("human", "gpt")[n % 2], "value": text} for n, text in enumerate(turns)]
+    rows.append({"id": "x", "image": "photo.png", "conversations": said})
+    (folder / "chat.json").write_text(json.dumps(rows))
+    return {"type": "conversations", "file": str(folder / "chat.json"), "holdout": 0}
+
+
+def assert_same_weights(one: Path, other: Path, tolerance: float, name="weights.safetensors"):
+    a, b = (load_file(folder / name) for folder in (one, other))
+    torch.testing.assert_close(a, b, atol=tolerance, rtol=0)
+
+
+def png(image: Image.Image) -> bytes:
+    file = io.BytesIO()
+    image.save(file, "PNG")
+    return file.getvalue()
+
+
+def save_benchmarks(folder: Path) -> dict[str, Path]:
+    """BLINK, CV-Bench and SEED-Bench, in the layouts of their hub folders."""
+    seeds = itertools.count(100)
+
+    def image():
+        return {"bytes": png(noise(40, 30, next(seeds))), "path": None}
+
+    def row(idx, question, choices, answer, **cells):
+        options = "".join(f"\n({a}) {b}" for a, b in zip("ABCD", choices, strict=False))
+        prompt = f"{question}\nSelect from the following choices.{options}"
+        return {
+            "idx": idx,
+            "question": question,
+            "choices": choices,
+            "answer": answer,
+            "prompt": prompt,
+            **cells,
+        }
+
+    def write(name, rows):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        parquet.write_table(pyarrow.Table.from_pylist(rows), folder / name)
+
+    closer, many = "Which point is closer?", "How many red chairs are there?"
+    for task, question, split, choices, answer in [
+        ("Relative Depth", closer, "val", ["B is closer", "A is closer"], "(A)"),
+        ("Relative Depth", closer, "test", ["A is closer", "B is closer"], "hidden"),
+        ("Counting", many, "val", ["3", "0", "2", "1"], "(C)"),
+        ("Jigsaw", "Which piece?", "val", ["the first", "the second"], "(B)"),
+    ]:
+        cells = {"sub_task": task, "image_2": None}
+        rows = [
+            row(f"{split}_{n}", question, choices, answer, image_1=image(), **cells)
+            for n in range(3)
+        ]
+        write(f"blink/{task.replace(' ', '_')}/{split}-00000-of-00001.parquet", rows)
+
+    boxed = "Which is closer, the table (highlighted by a red box) "
+    boxed += "or the table lamp (highlighted by a blue box)?"
+    rows = [
+        row(0, many, ["1", "4"], "(B)", task="Count", source="ADE20K", image=image()),
+        row(1, many, ["0", "4"], "(A)", task="Count", source="COCO", image=image()),
+        row(2, boxed, ["table", "table lamp"], "(B)", task="Depth", source="Omni3D", image=image()),
+        row(3, "Where?", ["left", "right"], "(A)", task="Relation", source="COCO", image=image()),
+    ]
+    write("cv-bench/test.parquet", rows)
+    write("cv-bench/test_2d.parquet", rows[:2])
+
+    (folder / "seed-bench").mkdir()
+    options = {
+        "choice_a": "One",
+        "choice_b": "Two",
+        "choice_c": "Three",
+        "choice_d": "More than three",
+    }
+    rows = [
+        {
+            "question": many,
+            **options,
+            "answer": answer,
+            "data_id": f"{n}_7",
+            "question_type_id": kind,
+        }
+        for n, (answer, kind) in enumerate([("B", 5), ("D", 5), ("A", 1)])
+    ]
+    (folder / "seed-bench/SEED-Bench.json").write_text(json.dumps({"questions": rows}))
+    with zipfile.ZipFile(folder / "seed-bench/SEED-Bench-image.zip", "w") as archive:
+        for n in range(2):
+            archive.writestr(f"SEED-Bench-image/{n}_7", image()["bytes"])
+    return {name: folder / name for name in ("blink", "cv-bench", "seed-bench")}
+
+
+def save_depth_model(folder: Path) -> str:
+    """A tiny DPT whose maps are not flat."""
+    sizes = {
+        "hidden_size": 16,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 2,
+        "intermediate_size": 16,
+    }
+    necks = {
+        "neck_hidden_sizes": [8] * 4,
+        "fusion_hidden_size": 8,
+        "backbone_out_indices": [0, 1, 2, 3],
+    }
+    torch.manual_seed(0)
+    config = transformers.DPTConfig(**sizes, **necks, image_size=32, initializer_range=0.3)
+    model = transformers.DPTForDepthEstimation(config)
+    model.head.head[-2].weight.data.abs_()
+    model.save_pretrained(folder)
+    transformers.DPTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    return str(folder)

@@ -13,51 +13,78 @@ from ptok.registry import Registry, hookimpl, plugins
 if TYPE_CHECKING:
     from ptok.answers import is_right, read_answer
     from ptok.attention import Attend, dense_attention
-    from ptok.backbone import FILLED, Backbone, Block, Features
+    from ptok.backbone import FILLED, Backbone, Block, Features, Turn
+    from ptok.benchmarks import Benchmark, BenchmarkOptions
     from ptok.cache import Cache, digest, model_digest
-    from ptok.console import run_command, show_results, track
+    from ptok.config import read_section
+    from ptok.console import run_command, show_results, show_table, track
     from ptok.devices import pick_device
-    from ptok.errors import try_each
+    from ptok.dump import data
+    from ptok.errors import Stopped, try_each
     from ptok.evaluation import evaluate
-    from ptok.examples import Benchmark, CurriculumTask, Example, Span, TaskOptions
-    from ptok.files import read_json, read_json_lines
+    from ptok.examples import Example, Span
+    from ptok.exporting import export
+    from ptok.files import atomic, read_json, read_json_lines, require_empty, write_json, write_text
     from ptok.grammar import Grammar
+    from ptok.grammar_processor import GrammarProcessor
+    from ptok.grid_network import GridNetwork
     from ptok.grid_vq import GridVQ, GridVQOptions
-    from ptok.options import ConfigPath, ModelName, Options, Part, create
+    from ptok.labels import label
+    from ptok.options import (
+        ConfigPath,
+        ModelName,
+        Options,
+        Part,
+        create,
+        filled,
+        holding,
+        parse_row,
+    )
     from ptok.outputs import compare, score
-    from ptok.pictures import Frame, Picture, image_files
+    from ptok.pictures import Frame, Picture, image_files, read_pictures
     from ptok.plan import check
+    from ptok.ranks import fill, in_shares, joined, on_main
     from ptok.records import Lazy, Record, Source, SourceOptions, Specialist
     from ptok.representation import Representation
     from ptok.run import Answer, Run, load
     from ptok.schedules import Schedule
     from ptok.spans import decode, encode, fit
+    from ptok.tasks import CurriculumTask, TaskOptions
     from ptok.tokens import Decoder, PerceptionToken, Tokenizer, TokenOptions
     from ptok.training import train
 
 _EXPORTS = {
     "answers": "is_right read_answer",
     "attention": "Attend dense_attention",
-    "backbone": "FILLED Backbone Block Features",
+    "backbone": "Backbone Block FILLED Features Turn",
+    "benchmarks": "Benchmark BenchmarkOptions",
     "cache": "Cache digest model_digest",
-    "console": "run_command show_results track",
+    "config": "read_section",
+    "console": "run_command show_results show_table track",
     "devices": "pick_device",
-    "errors": "InputError try_each",
+    "dump": "data",
+    "errors": "InputError Stopped try_each",
     "evaluation": "evaluate",
-    "examples": "Benchmark CurriculumTask Example Span TaskOptions",
-    "files": "read_json read_json_lines",
+    "examples": "Example Span",
+    "exporting": "export",
+    "files": "atomic read_json read_json_lines require_empty write_json write_text",
     "grammar": "Grammar",
+    "grammar_processor": "GrammarProcessor",
+    "grid_network": "GridNetwork",
     "grid_vq": "GridVQ GridVQOptions",
-    "options": "ConfigPath ModelName Options Part create",
+    "labels": "label",
+    "options": "ConfigPath ModelName Options Part create filled holding parse_row",
     "outputs": "compare score",
-    "pictures": "Frame Picture image_files",
+    "pictures": "Frame Picture image_files read_pictures",
     "plan": "check",
+    "ranks": "fill in_shares joined on_main",
     "records": "Lazy Record Source SourceOptions Specialist",
     "registry": "Registry hookimpl plugins",
     "representation": "Representation",
     "run": "Answer Run load",
     "schedules": "Schedule",
     "spans": "decode encode fit",
+    "tasks": "CurriculumTask TaskOptions",
     "tokens": "Decoder PerceptionToken Tokenizer TokenOptions",
     "training": "train",
 }

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 
+from ptok.decoding import Request
 from ptok.examples import Example, Span
 from ptok.grammar import Grammar
 from ptok.machine import Written
@@ -13,16 +15,11 @@ from ptok.run import Run
 
 ABLATIONS = ("none", "random", "swapped", "oracle")
 
-_Thinking = list[list[int] | Written]  # a reply, up to the end of its last span
 
-
-def _thinking(run: Run, token: str | None, prediction: Prediction) -> _Thinking:
-    parts = run.engine.machine.parse(prediction.reply.ids)
-    while parts and not isinstance(parts[-1], Written):
-        parts.pop()
-    if not parts and token and run.job.tokens[token].grammar.can_vanish:
+def _thoughts(run: Run, token: str, prediction: Prediction) -> list[Written]:
+    if not prediction.reply.spans and token and run.job.tokens[token].grammar.can_vanish:
         return [Written(token)]  # finding nothing is a thought too, and is replaced like any other
-    return parts
+    return prediction.reply.spans
 
 
 def _random_codes(grammar: Grammar, longest: int, rng: random.Random) -> list[int]:
@@ -31,39 +28,49 @@ def _random_codes(grammar: Grammar, longest: int, rng: random.Random) -> list[in
     return [rng.choice(slot) for _ in range(items) for slot in grammar.slots]
 
 
-def replace_spans(
-    run: Run, token: str | None, own: Sequence[Prediction], arm: str
-) -> list[tuple[Example, list[int]]]:
-    """Each chain-of-thought question, and the ids that its reply must start with: the model's own
-    words up to its last span, with other spans. A reply without a span starts afresh."""
-    asked = [p for p in own if p.example.mode == "cot" and p.example.answer is not None]
-    thoughts = [(p.example, _thinking(run, token, p)) for p in asked]
-    pools: dict[str, list[tuple[Example, list[int]]]] = {name: [] for name in run.job.tokens}
-    for example, parts in thoughts:
-        for part in parts:
-            if isinstance(part, Written) and not part.cut:
-                pools[part.token].append((example, part.codes))
+def _request(run: Run, example: Example, start: list[int]) -> Request:
+    """The model goes on from `start`, and can write no more spans."""
+    vocabulary = run.model.vocabulary
+    banned = [vocabulary.fixed_ids(name, 1)[0][0] for name in vocabulary.in_text]
+    limit = len(start) + run.reply_limit
+    request = run.request(example, limit, start=start, spans=False, banned=banned)
+    return replace(request, prompt=run.encoder.context(example))
 
-    def replacement(example: Example, name: str, truths: list[Span]) -> list[int] | None:
-        rng, kind = random.Random(f"{example.id}/{name}/{len(truths)}"), run.job.tokens[name]
+
+def replace_spans(
+    run: Run, token: str, own: Sequence[Prediction], arm: str
+) -> list[tuple[Example, Request]]:
+    """Each chain-of-thought question, with a reply that starts with the model's own words up to
+    its last span, and other spans. A reply without a span starts afresh."""
+    asked = [p for p in own if p.example.mode == "cot" and p.example.answer is not None]
+    asked = [p for p in asked if arm != "oracle" or p.example.spans]
+    thoughts = [_thoughts(run, token, prediction) for prediction in asked]
+    pools: dict[str, list[tuple[tuple, list[int]]]] = {name: [] for name in run.job.tokens}
+    for prediction, spans in zip(asked, thoughts, strict=True):
+        for span in spans:
+            pools[span.token] += [] if span.cut else [(prediction.example.pictures, span.codes)]
+    longest = {name: max((len(c) for _, c in pool), default=0) for name, pool in pools.items()}
+
+    def replacement(example: Example, name: str, truths: list[Span]) -> Sequence[int] | None:
+        rng, pool = random.Random(f"{example.id}/{name}/{len(truths)}"), pools[name]
         if arm == "random":
-            longest = max((len(codes) for _, codes in pools[name]), default=0)
-            return _random_codes(kind.grammar, longest, rng)
+            return _random_codes(run.job.tokens[name].grammar, longest[name], rng)
         if arm == "swapped":
-            others = [codes for other, codes in pools[name] if other.pictures != example.pictures]
-            return rng.choice(others) if others else None
+            drawn = rng.sample(pool, min(len(pool), 100))
+            return next((codes for pictures, codes in drawn if pictures != example.pictures), None)
         if arm == "oracle" and (truth := next((t for t in truths if t.token == name), None)):
             truths.remove(truth)
-            return kind.tokenizer.encode([truth.value.load()])[0]
+            return run.encoder.codes(truth)
         return None
 
-    starts = []
-    for example, parts in thoughts:
-        ids, truths = [], example.spans
-        for part in parts:
-            if isinstance(part, list):
-                ids += part
-            elif (codes := replacement(example, part.token, truths)) is not None:
-                ids += run.model.vocabulary.write(part.token, codes)
-        starts.append((example, ids))
-    return starts
+    made, words = [], run.job.config.reasoning.bottleneck == "none"
+    for prediction, spans in zip(asked, thoughts, strict=True):
+        example, ids, at = prediction.example, [], 0
+        truths = example.spans
+        for span in spans:
+            ids += prediction.reply.ids[at : span.start] if words else []
+            if (codes := replacement(example, span.token, truths)) is not None:
+                ids += run.model.vocabulary.write(span.token, codes)
+            at = span.stop
+        made.append((example, _request(run, example, ids)))
+    return made

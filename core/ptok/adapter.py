@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners import lora
+from peft.utils.integrations import dequantize_module_weight
 from torch import Tensor, nn
 
 from ptok.config import LoraOptions
@@ -15,14 +16,14 @@ from ptok.config import LoraOptions
 class _Linear(lora.Linear):
     """peft's layer scales and adds at the output's full width; this one scales at the rank's."""
 
+    off = False  # peft's own switch would change `requires_grad`
+
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         flat = x.reshape(-1, x.shape[-1])
         out = self.base_layer(flat)
-        if not self.disable_adapters:
-            low = (
-                self.lora_A["default"](self.lora_dropout["default"](flat)) * self.scaling["default"]
-            )
-            out = torch.addmm(out, low, self.lora_B["default"].weight.T)
+        if not self.off:
+            low = self.lora_A["default"](self.lora_dropout["default"](flat))
+            out = torch.addmm(out, low * self.scaling["default"], self.lora_B["default"].weight.T)
         return out.view(*x.shape[:-1], -1)
 
 
@@ -41,3 +42,15 @@ def add_adapter(module: nn.Module, options: LoraOptions) -> list[Any]:
         layer.lora_A.float()
         layer.lora_B.float()
     return layers
+
+
+@torch.no_grad()
+def merge_adapter(module: nn.Module, dtype: torch.dtype) -> None:
+    """Leave plain linear layers. The sum is taken in fp32, and rounded once."""
+    for name in [name for name, layer in module.named_modules() if isinstance(layer, _Linear)]:
+        layer: Any = module.get_submodule(name)
+        weight = dequantize_module_weight(layer.base_layer) + layer.get_delta_weight("default")
+        plain = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
+        plain.weight, plain.bias = nn.Parameter(weight.to(dtype)), layer.base_layer.bias
+        module.set_submodule(name, plain)
+    vars(module).pop("peft_config", None)

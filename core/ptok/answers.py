@@ -11,28 +11,11 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from string import ascii_uppercase
 
-_UNITS = [
-    "zero",
-    "one",
-    "two",
-    "three",
-    "four",
-    "five",
-    "six",
-    "seven",
-    "eight",
-    "nine",
-    "ten",
-    "eleven",
-    "twelve",
-    "thirteen",
-    "fourteen",
-    "fifteen",
-    "sixteen",
-    "seventeen",
-    "eighteen",
-    "nineteen",
-]
+_UNITS = re.split(
+    " ",
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    "fifteen sixteen seventeen eighteen nineteen",
+)
 _TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
 _NUMBERS = {word: n for n, word in enumerate(_UNITS)} | {"none": 0, "no": 0, "a single": 1}
 for _ten, _word in enumerate(_TENS, 2):
@@ -47,6 +30,7 @@ _COUNT_PHRASES = (
     rf"{_NUMBER}(?: \w+){{0,2}} (?:in total|in all|altogether)",
     rf"\b(?:there (?:are|is|appears? to be)|I (?:can )?(?:see|count)) {_HEDGE}{_NUMBER}",
 )
+_CONCLUSION = r"\b(?:therefore|thus|hence|so,)(?=([^.\n]*))"
 _STATEMENTS = (
     r"<answer>(.*?)(?:</answer>|$)",
     r"\\boxed\{(?:\\text\w*\{)?([^{}]*)",
@@ -96,7 +80,7 @@ def _named_options(text: str, choices: Sequence[str]) -> list[tuple[int, str]]:
     spans = []
     for letter, choice in zip(ascii_uppercase, choices, strict=False):
         if choice.strip() and choice != letter:
-            words = [re.escape(choice.strip().rstrip("."))]
+            words = [re.escape(name.strip().rstrip(".")) for name in choice.split(" | ")]
             words += [word for word, n in _NUMBERS.items() if str(n) == choice]
             for found in re.finditer(rf"(?<!\w)(?:{'|'.join(words)})(?!\w)", text, re.I):
                 spans.append((found.start(), found.end(), letter))
@@ -130,7 +114,7 @@ def _letter(text: str, choices: Sequence[str]) -> str | None:
     if len(marked := set(re.findall(bracketed, text))) == 1:
         return marked.pop()
     # A conclusion such as "Therefore, point B is closer than point A" names its option first.
-    for conclusion in _matches(r"\b(?:therefore|thus|hence|so,)(?=([^.\n]*))", text):
+    for conclusion in _matches(_CONCLUSION, text):
         if named := _named_options(conclusion, choices):
             return named[0][1]
         if found := re.search(bare, conclusion):
@@ -145,6 +129,13 @@ def _letter(text: str, choices: Sequence[str]) -> str | None:
     if claims and len({claim[1] for claim in claims}) == 1:
         return claims[0][0]
     return next(reversed(re.findall(bare, text)), None)
+
+
+def _option_by_name(text: str, choices: Sequence[str]) -> str | None:
+    for piece in (*_statements(text), *_bold(text), *_matches(_CONCLUSION, text), text):
+        if named := _named_options(piece, choices):
+            return named[0][1]
+    return None
 
 
 def _clean(text: str) -> str:
@@ -162,12 +153,20 @@ def read_answer(text: str, choices: Sequence[str] = (), *, count: bool = False) 
     return next(_statements(text), text).strip(" *.\n") or None
 
 
-def is_right(text: str, answer: str, choices: Sequence[str] = ()) -> bool | None:
-    """Compare a model's text with the true answer. None if the text gives no answer."""
+def is_right(
+    text: str, answer: str, choices: Sequence[str] = (), lettered: bool = True
+) -> bool | None:
+    """Compare a model's text with the true answer. None if the text gives no answer.
+
+    Unless `lettered`, the model saw no letters, so it has to name an option. " | " separates an
+    option's names.
+    """
+    if choices and not lettered:
+        named = _option_by_name(_clean(text), choices)
+        return None if named is None else named == read_answer(answer, choices)
     if not choices and re.fullmatch(r"\(?[A-Z]\)?", answer.strip()):
-        choices = ascii_uppercase[
-            : max(8, ord(answer.strip(" ()")) - ord("A") + 1)
-        ]  # a free-form letter
+        # A letter, with no options to go by.
+        choices = ascii_uppercase[: max(8, ord(answer.strip(" ()")) - ord("A") + 1)]
     count = not choices and answer.strip().isdecimal()
     given = read_answer(text, choices, count=count)
     truth = read_answer(answer, choices, count=count) or answer

@@ -5,6 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +19,9 @@ FILLED = -1
 """The id of a position whose input comes from a picture's features."""
 
 Features = dict[str, Tensor]
-"""What the frozen vision path gives for one picture. The backbone chooses the keys."""
+"""What a stage of the vision path gives for one picture. The backbone chooses the keys."""
+
+SpanT = TypeVar("SpanT")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +35,19 @@ class Block:
     hidden: bool = False  # later blocks do not see it
     kind: str = ""  # for the backbone's own use, such as which path encodes the picture
     labels: tuple[int, ...] | None = None  # what is learned, where that is not `ids`
+    span: str = ""  # the name of the token type, if this is a span
+
+
+@dataclass(frozen=True)
+class Turn(Generic[SpanT]):
+    """A turn that comes before the prompt. Only the user's hold pictures."""
+
+    role: Literal["system", "user", "assistant"]
+    parts: tuple[str | Picture | SpanT, ...]
+
+
+def length(blocks: Sequence[Block]) -> int:
+    return sum(len(block.ids) for block in blocks)
 
 
 class Backbone(Part, ABC):
@@ -44,11 +61,14 @@ class Backbone(Part, ABC):
     table_size: int  # rows of the embedding; new ids start here, past any spare rows
     context: int  # the longest sequence
     stop_ids: frozenset[int]
-    fingerprint: str  # a digest of everything that affects `encode_pictures`, except precision
+    fingerprint: str  # a digest of everything that affects pictures' features, except precision
 
     # Set by `load`.
     module: nn.Module  # everything, frozen
     language_model: nn.Module  # the part whose linear layers get LoRA
+    layers: Sequence[nn.Module]  # its layers: the units of sharding and of checkpointing
+    projector: Sequence[nn.Module] = ()  # what `project` runs
+    tower: Sequence[nn.Module] = ()  # what `encode_pictures` runs
     embedding: nn.Embedding
     head: nn.Linear
 
@@ -61,34 +81,44 @@ class Backbone(Part, ABC):
     def open(self, model: str) -> None: ...
 
     @abstractmethod
-    def load(self, dtype: torch.dtype, device: torch.device) -> None: ...
+    def load(self, dtype: torch.dtype, device: torch.device, quantised: bool = False) -> None:
+        """On the meta device, read no weights, but build real buffers. With `quantised`, the
+        linear layers in `layers` are bitsandbytes' 4-bit ones."""
 
     @abstractmethod
     def encode_text(self, text: str) -> tuple[int, ...]:
-        """Plain text: the spelling of a special token stays text."""
+        """Plain text that goes on from other tokens. The spelling of a special token stays text."""
 
     @abstractmethod
     def decode_text(self, ids: Sequence[int]) -> str: ...
 
     @abstractmethod
     def layout(
-        self, prompt: Sequence[str | Picture], response: Sequence[str | Block] | None
+        self,
+        prompt: Sequence[str | Picture],
+        response: Sequence[str | Block] | None,
+        history: Sequence[Turn[Block]] = (),
     ) -> list[Block]:
-        """Put a turn in the chat format. Spans arrive as blocks.
+        """Put a conversation in the chat format. Spans arrive as blocks.
 
-        The response and its stop token are learned. With no response, end where it would begin.
+        The assistant's turns and their stop tokens are learned. With no response, end where it
+        would begin: those blocks must be the first ones of the layout with a response.
         """
 
     def positions(self, blocks: Sequence[Block]) -> Tensor:
         """[axes, T] for one sequence. Generated tokens count on from the largest."""
-        return torch.arange(sum(len(block.ids) for block in blocks))[None]
+        return torch.arange(length(blocks))[None]
 
     @abstractmethod
     def encode_pictures(self, pictures: Sequence[Picture]) -> list[Features]:
-        """The frozen part of the vision path. The whole picture is seen: no crop, no padding."""
+        """The vision tower. The whole picture is seen: no crop, no padding."""
+
+    def project(self, features: Features) -> Features:
+        """The projector: from the tower's features to those that the language model takes."""
+        return features
 
     def embed_picture(self, block: Block, features: Features) -> Tensor:
-        """[FILLED positions, width]: the part of the vision path that is not cached."""
+        """[FILLED positions, width], from projected features."""
         return features["embeds"]
 
     @abstractmethod
@@ -104,3 +134,12 @@ class Backbone(Part, ABC):
         Every layer must attend through `attend`. `pictures` has the indexes that each picture
         fills, for families that route those tokens or add features in later layers.
         """
+
+    def export(self, folder: Path, tokens: Sequence[str], inputs: Tensor, outputs: Tensor) -> None:
+        """Write `module` as its own library loads it, with these tokens after the last row, and
+        their rows of the embedding and the head, [tokens, width]."""
+        raise NotImplementedError
+
+    def licence(self) -> dict[str, str]:
+        """The `license` fields of the base model's card."""
+        return {}

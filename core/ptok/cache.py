@@ -61,7 +61,7 @@ class Cache:
         return self.path(key).exists()
 
     def write(self, key: str, data: bytes) -> None:
-        with atomic(self.path(key)) as scratch:
+        with atomic(self.path(key), durable=False) as scratch:
             scratch.write_bytes(data)
 
     def put(self, key: str, arrays: Mapping[str, np.ndarray]) -> None:

@@ -17,6 +17,14 @@ Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=2.")
 ]
 RunOrModel = Annotated[str, typer.Argument(help="A run folder, or a base model.")]
+Weights = Annotated[str, typer.Option(help="live, ema, or best by validation loss.")]
+Constrained = Annotated[
+    bool | None,
+    typer.Option(
+        "--constrained/--unconstrained",
+        help="Hold spans to their grammar; as in the config by default.",
+    ),
+]
 TokenOrFolder = Annotated[str, typer.Argument(help="A token type, or a saved tokenizer's folder.")]
 
 
@@ -58,11 +66,20 @@ def _show_plan(plan: dict[str, Any]) -> None:
             for t in plan["tokens"]
         ),
     )
-    show_table(("data", "training images", "held out"), (list(d.values()) for d in plan["data"]))
+    columns = ("data", "training images", "held out", "left out for a benchmark")
+    show_table(columns, (source.values() for source in plan["data"]))
     show_table(
         ("task", "mode", "examples", "mean tokens", "longest", "examples in each stage"),
         ([*list(pool.values())[:-1], " ".join(map(str, pool["mix"]))] for pool in plan["examples"]),
     )
+    devices = (
+        "one device"
+        if plan["devices"] == 1
+        else "each of {devices} devices ({parallel})".format(**plan)
+    )
+    parts = "weights {weights:.1f}, training state {training:.1f}, activations {activations:.1f}"
+    memory = plan["memory_gb"]
+    print(f"Memory on {devices}: about {memory['total']:.1f} GB ({parts.format(**memory)}).")
     if plan["estimated"]:
         print("Specialists have not run yet, so the numbers of examples are estimates.")
 
@@ -91,13 +108,15 @@ def ask(
     temperature: Annotated[float, typer.Option(help="0 is greedy.")] = 0,
     seed: int = 0,
     max_tokens: int | None = None,
+    constrained: Constrained = None,
+    weights: Weights = "live",
     out: Annotated[Path, typer.Option(help="Where the pictures are saved.")] = Path("thoughts"),
     as_json: Json = False,
 ) -> None:
     """Answer a question, and save the decoded thoughts as pictures."""
 
     def work() -> dict[str, Any]:
-        reply = ptok.load(run).ask(
+        reply = ptok.load(run, weights).ask(
             images,
             question,
             mode=mode,
@@ -105,6 +124,7 @@ def ask(
             temperature=temperature,
             seed=seed,
             max_tokens=max_tokens,
+            constrained=constrained,
         )
         pictures = [str(path) for path in reply.save(out)]
         return {"answer": reply.answer, "text": reply.text, "pictures": pictures, "cut": reply.cut}
@@ -129,12 +149,41 @@ def evaluate(
         list[str] | None,
         typer.Option(help="Replace the spans: none, random, swapped, oracle or all. Repeatable."),
     ] = None,
+    subset: Annotated[str | None, typer.Option(help="Of the benchmark: depth or counting.")] = None,
+    choices: Annotated[
+        bool, typer.Option("--choices", help="Show the benchmark's options.")
+    ] = False,
+    specialist: Annotated[
+        list[str] | None,
+        typer.Option(help="Label the benchmark's images: a type, or a YAML section. Repeatable."),
+    ] = None,
+    tool: Annotated[
+        bool, typer.Option("--tool", help="Also ask with the specialist's output handed over.")
+    ] = False,
+    constrained: Constrained = None,
+    keep_seen: Annotated[
+        bool, typer.Option("--keep-seen", help="Keep questions whose images were trained on.")
+    ] = False,
+    weights: Weights = "live",
     out: Annotated[Path | None, typer.Option(help="For predictions and the report.")] = None,
     as_json: Json = False,
 ) -> None:
     """Generate and score, beside the untrained model and chance."""
     run_command(
-        lambda: ptok.evaluate(run, benchmark, limit=limit, ablate=ablate or (), out=out),
+        lambda: ptok.evaluate(
+            run,
+            benchmark,
+            limit=limit,
+            ablate=ablate or (),
+            subset=subset,
+            choices=choices,
+            specialists=specialist or (),
+            tool=tool,
+            constrained=constrained,
+            keep_seen=keep_seen,
+            weights=weights,
+            out=out,
+        ),
         show_results,
         as_json,
     )
@@ -179,11 +228,7 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit one tokenizer alone."""
-    run_command(
-        lambda: ptok.fit(config, token, out, overrides or ()),
-        lambda found: show_table(list(found), [list(found.values())]),
-        as_json,
-    )
+    run_command(lambda: ptok.fit(config, token, out, overrides or ()), _show_fields, as_json)
 
 
 def encode(token: TokenOrFolder, files: list[Path], as_json: Json = False) -> None:
@@ -207,6 +252,33 @@ def decode(
     run_command(work, _show_lines, as_json)
 
 
+def data(
+    config: ConfigFile,
+    out: Annotated[Path, typer.Option(help="The folder to write.")],
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Write the examples as LLaVA JSON, with a page to browse them."""
+    run_command(lambda: ptok.data(config, out, overrides or ()), _show_fields, as_json)
+
+
+def export(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    out: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write.")],
+    weights: Weights = "live",
+    precision: Annotated[
+        str | None, typer.Option(help="bf16 or fp32; the run's by default.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a merged model that plain transformers loads."""
+    run_command(lambda: ptok.export(run, out, weights, precision), _show_fields, as_json)
+
+
+def _show_fields(found: dict[str, Any]) -> None:
+    show_table(list(found), [found.values()])
+
+
 def _show_lines(lines: list[str]) -> None:
     print(*lines, sep="\n")
 
@@ -218,7 +290,7 @@ def application() -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    commands = (plugins, init, check, train, ask, score, compare, fit, encode, decode)
+    commands = (plugins, init, check, train, ask, score, compare, fit, encode, decode, data, export)
     own: dict[str, Any] = {command.__name__: command for command in commands} | {"eval": evaluate}
     for name, command in own.items():
         app.command(name)(command)

@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from ptok.errors import InputError
 from ptok.files import read_bytes
@@ -17,34 +25,78 @@ from ptok.options import ModelName, Options, parse
 ConfigLike = str | Path | Mapping[str, Any]
 Section = dict[str, Any]
 Name = Annotated[str, Field(pattern=r"^[\w-]+$")]  # names become folders in a run
+_Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class LoraOptions(Options):
     rank: PositiveInt = 32
     alpha: PositiveFloat | None = None  # twice the rank by default
-    dropout: float = Field(default=0, ge=0, lt=1)
+    dropout: _Share = 0
 
 
 class TrainOptions(Options):
     epochs: PositiveInt = 10
     max_steps: PositiveInt | None = None  # replaces `epochs`; the curriculum is fitted to it
-    batch_size: PositiveInt = 16
-    optimizer: Literal["muon", "adamw"] = "muon"  # for the adapter; new rows take AdamW
+    batch_size: PositiveInt = 16  # examples a step, over all devices
+    batch_tokens: PositiveInt | None = None  # replaces `batch_size`
+    seed: NonNegativeInt = 0
+    max_length: PositiveInt | None = None  # the model's context by default
+
+    method: Literal["lora", "qlora", "full"] = "lora"  # for the language model's layers
+    lora: LoraOptions = LoraOptions()
+    rows: Literal["new", "all"] = "new"
+    projector: bool = False
+    vision: bool = False
+
+    optimizer: Literal["muon", "adamw"] = "muon"  # for the adapter; all else takes AdamW
     lr: PositiveFloat = 5e-4
     rows_lr: PositiveFloat = 2e-2
-    warmup: float = Field(default=0.03, ge=0, lt=1)
+    projector_lr: PositiveFloat = 2e-5
+    vision_lr: PositiveFloat = 2e-6
+    betas: tuple[_Share, _Share] = (0.9, 0.98)  # AdamW's
+    schedule: Literal["cosine", "constant"] = "cosine"
+    warmup: _Share = 0.03
     clip: PositiveFloat = 1.0
-    lora: LoraOptions = LoraOptions()
+    ema: _Share | None = None  # the decay
+
+    devices: PositiveInt | Literal["auto"] = "auto"
+    parallel: Literal["auto", "ddp", "fsdp"] = "auto"
     row_tokens: PositiveInt = 2048
-    max_length: PositiveInt | None = None  # the model's context by default
+    gradient_checkpointing: bool = False
     save_every: PositiveInt = 200
-    seed: NonNegativeInt = 0
+    keep: PositiveInt = 2  # checkpoints, besides the best
+    validate_every: NonNegativeInt = 200
+    trackers: list[Literal["tensorboard", "wandb"]] = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _full_has_its_own_defaults(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("method") == "full":
+            return {"rows": "all", "projector": True, "lr": 2e-5, **values}
+        return values
+
+    @model_validator(mode="after")
+    def _can_be_combined(self) -> TrainOptions:
+        if (self.method, self.parallel) == ("qlora", "fsdp"):
+            raise ValueError("4-bit weights cannot be sharded. Use `parallel: ddp`, or LoRA.")
+        return self
+
+
+class ReasoningOptions(Options):
+    bottleneck: Literal["none", "text", "image"] = "none"  # `image` hides the text too
+    constrained: bool = True
+
+    @field_validator("bottleneck", mode="before")
+    @classmethod
+    def _on_or_off(cls, value: Any) -> Any:
+        return {True: "text", False: "none"}[value] if isinstance(value, bool) else value
 
 
 class EvalOptions(Options):
-    limit: NonNegativeInt = 200  # questions for each task; 0 skips evaluation
+    limit: NonNegativeInt = 200  # held-out questions for each task; 0 skips them
     batch_size: PositiveInt = 32
     untrained: bool = True
+    benchmarks: list[str | Section] = Field(default_factory=list)
 
 
 class CacheOptions(Options):
@@ -59,6 +111,7 @@ class Config(Options):
     data: dict[Name, Section] = Field(default_factory=dict)
     tasks: list[Section] = Field(default_factory=list)
     curriculum: Section = Field(default_factory=dict)  # linear by default
+    reasoning: ReasoningOptions = ReasoningOptions()
     train: TrainOptions = TrainOptions()
     eval: EvalOptions = EvalOptions()
     cache: CacheOptions = CacheOptions()
@@ -103,6 +156,12 @@ def _override(values: dict[str, Any], override: str) -> None:
         # A copy, because a YAML alias may share this section with another.
         node[place] = _read_yaml(text, override) if depth == len(steps) else copy.copy(node[place])
         node = node[place]
+
+
+def read_section(source: str | Mapping[str, Any]) -> Section:
+    """A part's section, also from YAML text or from its bare type."""
+    found = _read_yaml(source, source) if isinstance(source, str) else source
+    return dict(found) if isinstance(found, Mapping) else {"type": found}
 
 
 def read_config(source: ConfigLike, overrides: Sequence[str] = ()) -> tuple[Config, Path]:

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ptok.errors import InputError
+from ptok.errors import InputError, LocalError, Stopped, explained
+from ptok.ranks import is_main
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -20,29 +21,36 @@ def track(items: Iterable[T] | None, title: str, total: int | None = None, **opt
     from tqdm import tqdm
 
     interval = 0.2 if sys.stderr.isatty() else 20
-    return tqdm(
-        items, title, total, mininterval=interval, delay=1, **{"smoothing": 0.05, **options}
-    )
+    options = {"smoothing": 0.05, "disable": not is_main(), **options}
+    return tqdm(items, title, total, mininterval=interval, delay=1, **options)
 
 
 def note(message: str) -> None:
-    print(message, file=sys.stderr)
+    if is_main():
+        print(message, file=sys.stderr)
 
 
 def run_command(work: Callable[[], T], show: Callable[[T], None], as_json: bool = False) -> None:
     """Run a command's work and print its result. Bad input exits with 2 and one message."""
     try:
-        result = work()
-    except (InputError, PermissionError, FileExistsError, NotADirectoryError) as error:
-        note(f"error: {error}")
+        with explained():
+            result = work()
+    except InputError as error:
+        if is_main() or isinstance(error, LocalError):
+            print(f"error: {error}", file=sys.stderr)
         raise SystemExit(2) from None
+    except Stopped as stop:
+        note(str(stop))
+        raise SystemExit(128 + stop.signal) from None
+    if not is_main():
+        return
     if as_json:
         print(json.dumps(result, indent=2))
     else:
         show(result)
 
 
-def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def show_table(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -52,6 +60,11 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         table.add_row(*(Text(str(cell)) for cell in row))
     if table.row_count:
         Console(width=None if sys.stdout.isatty() else 200).print(table, "")
+
+
+def _splits(row: dict[str, Any]) -> list[dict[str, Any]]:
+    splits = row.get("splits", {}).items()
+    return [split | {"task": f"  {name}", "mode": "", "arm": ""} for name, split in splits]
 
 
 def show_results(results: dict[str, Any]) -> None:
@@ -64,7 +77,8 @@ def show_results(results: dict[str, Any]) -> None:
                 "{:.1%} to {:.1%}".format(*row["interval"]),
                 *(f"{row['chance']:.1%}", row["n"], row["unreadable"]),
             )
-            for row in results["scores"]
+            for whole in results["scores"]
+            for row in (whole, *_splits(whole))
         ),
     )
     show_table(
@@ -77,5 +91,7 @@ def show_results(results: dict[str, Any]) -> None:
             for row in results.get("thoughts", ())
         ),
     )
+    for name, count in results.get("seen", {}).items():
+        print(f"{name}: {count} questions are left out, as their images were trained on.")
     if "report" in results:
         print(f"Report: {results['report']}")

@@ -3,59 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ptok.cache import Cache, digest
-from ptok.console import track
+from ptok import overlap
+from ptok.console import note
 from ptok.errors import InputError, try_each
-from ptok.examples import CurriculumTask, Example
+from ptok.examples import Example
 from ptok.job import Job
-from ptok.records import Lazy, Record, Specialist
-
-_ALONE = ""  # the name of an output that is one array
+from ptok.labels import label
+from ptok.pictures import Picture
+from ptok.records import Record
+from ptok.tasks import CurriculumTask
 
 
 def _held_out(records: Sequence[Record], holdout: float) -> set[str]:
-    """Pictures' keys. The split is by content, so that copies of a photo stay on one side."""
-    keys = sorted({record.picture.key for record in records})
+    """Records' keys. The split is by content, so that copies of a photo stay on one side."""
+    keys = sorted({record.key for record in records})
     count = int(holdout) if holdout >= 1 else round(holdout * len(keys))
     return set(keys[: max(count, holdout > 0 and len(keys) > 1)])
 
 
-def _output(cache: Cache, key: str) -> Any:
-    arrays = cache.get(key)
-    return arrays.get(_ALONE, arrays)
-
-
-def _label(specialist: Specialist, records: Sequence[Record], cache: Cache, dry: bool) -> bool:
-    """Add a specialist's value to each record. True if some are only stand-ins."""
-    keys = [digest(specialist.entry.name, key) for key in try_each(specialist.key, records)]
-    missing = {key: record for key, record in zip(keys, records, strict=True) if key not in cache}
-    for key, record in zip(keys, records, strict=True):
-        record.values[specialist.gives] = Lazy(key, partial(_output, cache, key))
-    if dry and specialist.has_weights:
-        stand_in = Lazy.of(specialist.stand_in())
-        for key, record in zip(keys, records, strict=True):
-            if key in missing:
-                record.values[specialist.gives] = stand_in
-        return bool(missing)
-
-    todo, size = list(missing), specialist.batch_size
-    with track(None, specialist.entry.name, len(todo)) as bar:
-
-        def run(batch: list[str]) -> None:
-            for key, value in zip(
-                batch, specialist.label([missing[k] for k in batch]), strict=True
-            ):
-                cache.put(key, value if isinstance(value, dict) else {_ALONE: value})
-            bar.update(len(batch))
-
-        try_each(run, (todo[start : start + size] for start in range(0, len(todo), size)))
-    specialist.release()
-    return False
+def _keys(record: Record) -> set[str]:
+    return {record.key, *(picture.key for picture in record.pictures)}
 
 
 class Dataset:
@@ -68,32 +40,50 @@ class Dataset:
             zip(used, try_each(lambda name: job.sources[name].records(), used), strict=True)
         )
         held = set().union(*(_held_out(records[n], job.sources[n].options.holdout) for n in used))
-        self.train: dict[str, list[Record]] = {}
-        self.test: dict[str, list[Record]] = {}
+        # A picture that any source holds out is trained on by none.
+        self.test = {name: [r for r in found if _keys(r) & held] for name, found in records.items()}
+        self.train = {n: [r for r in found if not _keys(r) & held] for n, found in records.items()}
+        self.left_out = dict.fromkeys(records, 0)
+        if job.config.eval.benchmarks and not held_out_only:
+            self._leave_out_benchmarks()
         for name, found in records.items():
-            # A picture that any source holds out is trained on by none.
-            self.train[name] = [record for record in found if record.picture.key not in held]
-            self.test[name] = [record for record in found if record.picture.key in held]
             if not self.train[name]:
                 raise InputError(
-                    f"data.{name}: of its {len(found)} images, none is left to train on. "
-                    "Add images, or lower `holdout`."
+                    f"data.{name}: of its {len(found)} images, none is left to train on: "
+                    f"{len(self.test[name])} are held out, and {self.left_out[name]} are in a "
+                    "benchmark. Add images, or lower `holdout`."
                 )
-        for name, found in records.items():
+            wanted = self.test[name] + ([] if held_out_only else self.train[name])
             for specialist in job.specialists[name]:
-                wanted = self.test[name] if held_out_only else found
-                self.estimated |= _label(specialist, wanted, Cache(), dry)
+                self.estimated |= label(specialist, wanted, dry)
 
-    def examples(self, task: CurriculumTask, training: bool) -> list[Example]:
+    def _leave_out_benchmarks(self) -> None:
+        subsets = (each for b in self._job.benchmarks for each in b.questions(None).values())
+        tested = overlap.hashes(p for each in subsets for q in each for p in q.pictures)
+        seen = overlap.matching(self.pictures(), tested)
+        for name, records in self.train.items():
+            self.train[name] = [record for record in records if seen.isdisjoint(record.pictures)]
+            if count := len(records) - len(self.train[name]):
+                self.left_out[name] = count
+                note(f"data.{name}: {count} images look like a benchmark's, and are left out.")
+
+    def pictures(self) -> list[Picture]:
+        """Those that are trained on."""
+        records = (record for found in self.train.values() for record in found)
+        return list(dict.fromkeys(picture for record in records for picture in record.pictures))
+
+    def examples(self, task: CurriculumTask, training: bool, tool: bool = False) -> list[Example]:
+        """`tool` adds that mode to the task's own."""
         records = (self.train if training else self.test)[self._job.data_of(task)]
         # Held-out questions do not depend on the seed, so that runs can be compared.
         rng = np.random.default_rng([self._job.config.train.seed + 1 if training else 0])
-        modes, instructions = task.modes, task.instructions
-        made = [
-            example.asked(example.mode, instructions)
-            for example in task.examples(records, rng, training)
-            if example.mode in modes
-        ]
+        modes, instructions = [*task.modes, *["tool"] * tool], task.instructions
+        made = list(task.examples(records, rng, training))
+        if "tool" in modes:
+            values = {e.id: e.spans[0].value for e in made if e.mode == "cot" and e.spans}
+            direct = [e for e in made if e.mode == "direct" and e.id in values]
+            made += [replace(task.hand(e, values[e.id]), mode="tool") for e in direct]
+        made = [each.asked(each.mode, instructions) for each in made if each.mode in modes]
         if training and not made:
             raise InputError(
                 f"The task '{task.name}' finds nothing to ask in {len(records)} images."
@@ -103,14 +93,14 @@ class Dataset:
     def training(self) -> dict[str, list[Example]]:
         return {task.name: self.examples(task, training=True) for task in self._job.tasks}
 
-    def questions(self, task: CurriculumTask, limit: int) -> list[Example]:
+    def questions(self, task: CurriculumTask, limit: int, tool: bool = False) -> list[Example]:
         """The first `limit` held-out questions, each in all its modes."""
-        made = self.examples(task, training=False) if limit else []
+        made = self.examples(task, False, tool) if limit else []
         chosen = set(list(dict.fromkeys(example.id for example in made))[:limit])
         return [example for example in made if example.id in chosen]
 
     def summary(self) -> list[dict[str, Any]]:
         return [
-            {"name": name, "train": len(self.train[name]), "held_out": len(self.test[name])}
-            for name in self.train
+            {"name": n, "train": len(self.train[n]), "held_out": len(self.test[n]), "left_out": out}
+            for n, out in self.left_out.items()
         ]

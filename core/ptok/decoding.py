@@ -10,36 +10,25 @@ import torch
 from torch import Tensor
 
 from ptok.attention import KeyValueCache, Places
-from ptok.backbone import Block
-from ptok.machine import TEXT, Machine, Written
+from ptok.backbone import Block, length
+from ptok.choice import choose, pick, within
+from ptok.machine import TEXT, Machine
 from ptok.model import Model
 from ptok.packing import pack
+from ptok.replies import Reply, read_reply
 
 
 @dataclass(frozen=True)
 class Request:
     prompt: Sequence[Block]
-    limit: int  # of new tokens
+    limit: int  # of the reply's tokens
     temperature: float = 0
     seed: int = 0
     opening: str | None = None  # a token type whose span must come first
-    spans: bool = True  # False allows only text
-
-
-@dataclass(frozen=True)
-class Reply:
-    ids: list[int]  # without the stop token
-    parts: list[str | Written]
-    cut: bool  # it reached the length limit
-
-    @property
-    def spans(self) -> list[Written]:
-        return [part for part in self.parts if isinstance(part, Written)]
-
-    @property
-    def words(self) -> str:
-        """The text without its spans, whose spellings would read as numbers."""
-        return " ".join(part.strip() for part in self.parts if isinstance(part, str)).strip()
+    spans: bool = True  # False allows no new token
+    constrained: bool = True  # False lets any token follow any other
+    start: Sequence[int] = ()  # ids that the reply begins with; no span is open at their end
+    banned: Sequence[int] = ()  # text ids that are never chosen
 
 
 @dataclass
@@ -57,16 +46,6 @@ class _Slot:
     @property
     def done(self) -> bool:
         return self.stopped or len(self.ids) >= self.limit
-
-
-def _pick(scores: Tensor, temperatures: Tensor, draws: Tensor) -> Tensor:
-    """[B, N] scores, already divided by the temperature, to [B] indexes."""
-    best = scores.argmax(-1)
-    if not temperatures.any():
-        return best
-    mass = scores.softmax(-1).double().cumsum(-1)
-    drawn = torch.searchsorted(mass, draws[:, None] * mass[:, -1:], right=True)[:, 0]
-    return torch.where(temperatures > 0, drawn, best)
 
 
 class Engine:
@@ -88,18 +67,20 @@ class Engine:
     @torch.no_grad()
     def _batch(self, requests: Sequence[Request]) -> list[Reply]:
         model, backbone = self.model, self.model.backbone
-        row = pack([request.prompt for request in requests], backbone.positions)
+        row = pack([[*r.prompt, Block(tuple(r.start))] for r in requests], backbone.positions)
         slots = [
             _Slot(
                 request,
                 len(path),
                 int(row.positions[:, path].max()) + 1,
-                min(request.limit, backbone.context - len(path)),
+                min(request.limit, backbone.context - length(request.prompt)),
                 random.Random(request.seed),
+                list(request.start),
             )
             for request, path in zip(requests, row.paths, strict=True)
         ]
         inputs, outputs = model.new_rows(model.inputs), model.new_rows(model.outputs)
+        head = backbone.head.weight[: backbone.text_size].to(model.dtype)  # no spare rows
         cache = KeyValueCache(len(slots), max(slot.length + slot.limit for slot in slots))
         sources = self._tensor([index for path in row.paths for index in path])
         places = self._places([0] * len(slots), [slot.length for slot in slots])
@@ -107,7 +88,7 @@ class Engine:
             hidden = model.hidden(row, cache.prefill(model.attention(row), sources, places))
             hidden, held = hidden[[path[-1] for path in row.paths]], slots
             while True:
-                self._advance([slot for slot in held if not slot.done], hidden, outputs)
+                self._advance([slot for slot in held if not slot.done], hidden, head, outputs)
                 live = [index for index, slot in enumerate(held) if not slot.done]
                 if not live:
                     return [self.reply(slot.ids, slot.stopped) for slot in slots]
@@ -123,67 +104,53 @@ class Engine:
         positions = self._tensor([slot.position for slot in held])[places.slot] + places.turn
         ids = self._tensor([token for slot in held if not slot.done for token in slot.pending])
         embeds = self.model.embed(ids, inputs)
-        hidden = self.model.backbone.forward(
-            embeds, positions.expand(axes, -1), cache.step(places), ()
-        )
+        hidden = self.model.run_layers(embeds, positions.expand(axes, -1), cache.step(places))
         for slot, count in zip(held, counts, strict=True):
             slot.length += count
             slot.position += count
         return hidden[self._tensor([count for count in counts if count]).cumsum(0) - 1]
 
-    def _advance(self, slots: list[_Slot], hidden: Tensor, outputs: Tensor) -> None:
+    def _advance(self, slots: list[_Slot], hidden: Tensor, head: Tensor, outputs: Tensor) -> None:
         with torch.autocast(self.model.device.type, enabled=False):
-            chosen = self._choose(slots, hidden, outputs)
+            chosen = self._choose(slots, hidden, head, outputs)
         for slot, token in zip(slots, chosen, strict=True):
-            edge = self.machine.edge_for(slot.state, token)
             slot.stopped = token in self.model.backbone.stop_ids
-            slot.state = edge.target if edge else TEXT
-            slot.pending = [token, *edge.forced] if edge else [token]
+            slot.state, forced = self.machine.advance(slot.state, token)
+            slot.pending = [token, *forced]
+            if not slot.request.constrained:
+                slot.state, slot.pending = TEXT, [token]
             if not slot.stopped:
                 slot.ids += slot.pending
 
-    def _choose(self, slots: list[_Slot], hidden: Tensor, outputs: Tensor) -> list[int]:
-        """Text competes with each edge's summed probability; then a code is picked in the edge."""
-        model, machine = self.model, self.machine
+    def _choose(
+        self, slots: list[_Slot], hidden: Tensor, head: Tensor, outputs: Tensor
+    ) -> list[int]:
+        machine = self.machine
         states = self._tensor([slot.state for slot in slots])
         temperatures = self._tensor([slot.request.temperature for slot in slots], torch.float32)
         draws = self._tensor([[s.rng.random(), s.rng.random()] for s in slots], torch.float64)
         scale = torch.where(temperatures > 0, temperatures, 1)[:, None]
         bounds, free = machine.bounds[states], machine.allows_text[states]
         for index, slot in enumerate(slots):
-            if slot.request.opening and not slot.ids:
+            if slot.request.opening and len(slot.ids) == len(slot.request.start):
                 others = [edge.token != slot.request.opening for edge in machine.edges[TEXT]]
                 bounds[index, : len(others)][self._tensor(others, torch.bool)] = 0
                 free[index] = False
 
-        columns = torch.arange(len(outputs), device=model.device)
-        allowed = (bounds[..., :1] <= columns) & (columns < bounds[..., 1:])  # [B, edges, new]
-        allowed &= self._tensor([slot.request.spans for slot in slots], torch.bool)[:, None, None]
-        new = (hidden.float() @ outputs.T / scale)[:, None].where(allowed, -torch.inf)
-        text_size = model.backbone.text_size if free.any() else 0  # spare rows are left out
-        text = hidden.new_full((len(slots), text_size), -torch.inf, dtype=torch.float32)
-        head = model.backbone.head.weight[:text_size]
+        new = hidden.float() @ outputs.T / scale
+        new[self._tensor([not slot.request.spans for slot in slots], torch.bool)] = -torch.inf
+        head = head if free.any() else head[:0]
+        text = new.new_full((len(slots), len(head)), -torch.inf)
         text[free] = (hidden[free].to(head.dtype) @ head.T) / scale[free]
-        first = _pick(torch.cat([text, new.logsumexp(-1)], 1), temperatures, draws[:, 0])
-        if (in_span := first >= text_size).any():
-            scores = new[in_span, first[in_span] - text_size]
-            greedy = temperatures[in_span] == 0
-            scores[greedy] = self._merits(scores[greedy])
-            code = _pick(scores, temperatures[in_span], draws[in_span, 1])
-            first[in_span] = model.vocabulary.base + code
-        return first.tolist()
-
-    def _merits(self, scores: Tensor) -> Tensor:
-        """Let each tokenizer rank its own codes. `scores` is -inf outside the chosen edge."""
-        vocabulary = self.model.vocabulary
-        for name, token in vocabulary.tokens.items():
-            own = scores.narrow(1, vocabulary.first[name] - vocabulary.base, token.tokenizer.size)
-            own.copy_(token.tokenizer.merit(own.softmax(-1)).where(own.isfinite(), -torch.inf))
-        return scores
+        for index, slot in enumerate(slots):
+            if slot.request.banned and len(head):
+                text[index, list(slot.request.banned)] = -torch.inf
+        ids = choose(self.model.vocabulary, text, within(bounds, new), temperatures, draws)
+        loose = free & self._tensor([not slot.request.constrained for slot in slots], torch.bool)
+        if loose.any():
+            found = pick(torch.cat([text, new], 1)[loose], temperatures[loose], draws[loose, 0])
+            ids[loose] = found + (found >= len(head)) * (self.model.vocabulary.base - len(head))
+        return ids.tolist()
 
     def reply(self, ids: list[int], finished: bool) -> Reply:
-        parts = [
-            part if isinstance(part, Written) else self.model.backbone.decode_text(part)
-            for part in self.machine.parse(ids, finished)
-        ]
-        return Reply(ids, parts, cut=not finished)
+        return read_reply(self.model.vocabulary, self.machine, ids, finished)

@@ -10,7 +10,18 @@ Precision = Literal["auto", "bf16", "fp32"]
 
 
 def pick_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())  # a rank's own, once it has joined
+    return torch.device("cpu")
+
+
+def device_count(wanted: int | str) -> int:
+    """The processes that train on this machine. Without GPUs, they share its cores."""
+    return max(1, torch.cuda.device_count()) if isinstance(wanted, str) else wanted
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16)
 
 
 def pick_dtype(precision: Precision) -> torch.dtype:

@@ -3,166 +3,137 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ptok import overlap, ranks
 from ptok.ablation import ABLATIONS, replace_spans
-from ptok.console import track
+from ptok.benchmarks import open_benchmark
+from ptok.config import read_section
 from ptok.dataset import Dataset
-from ptok.decoding import Reply
-from ptok.errors import InputError, suggest, try_each
-from ptok.examples import INSTRUCTIONS, Benchmark, Example
+from ptok.errors import InputError, explained, suggest, try_each
 from ptok.files import require_empty, unused_path, write_json, write_text
-from ptok.job import Job
 from ptok.options import create
-from ptok.predictions import Prediction, span_agreement, thought_quality
-from ptok.registry import plugins
+from ptok.predictions import Prediction, summarise
+from ptok.questions import Questions, from_benchmark, held_out
 from ptok.report import write_report
 from ptok.run import Run, load
-from ptok.scores import grouped, score, score_by_split
-
-
-@dataclass(frozen=True)
-class Questions:
-    task: str
-    examples: list[Example]
-    judge: Callable[[Example, str], bool | None]
-    token: str | None  # the type that the model was taught to think in for these
-
-
-def held_out(job: Job, dataset: Dataset, limits: Sequence[int]) -> list[Questions]:
-    """`limits` has the number of questions for each task."""
-    return [
-        Questions(task.name, dataset.questions(task, limit), task.score, task.token)
-        for task, limit in zip(job.tasks, limits, strict=True)
-    ]
-
-
-def _benchmark(job: Job, name: str | Path, limit: int | None) -> Questions:
-    entries, path = plugins().of_kind("benchmark"), Path(name) if Path(name).exists() else None
-    names = [e.name for e in entries if (e.load().accepts(path) if path else e.name == str(name))]
-    if not names:
-        known = [entry.name for entry in entries]
-        if path:
-            raise InputError(f"{path} is not laid out as a known benchmark ({', '.join(known)}).")
-        raise InputError(f"'{name}' is neither a path nor a benchmark. {suggest(name, known)}")
-    benchmark: Benchmark = create("benchmark", {"type": names[0]})
-    # Ask as the run was taught to be asked.
-    task = next((task for task in job.tasks if task.entry.name == benchmark.task), None)
-    modes = [m for m in ("cot", "direct") if task and m in task.modes] or ["cot", "direct"]
-    instructions = task.instructions if task else INSTRUCTIONS
-    questions = benchmark.questions(path, limit)
-    if not questions:
-        raise InputError(f"{name} holds no questions.")
-    examples = [question.asked(mode, instructions) for question in questions for mode in modes]
-    return Questions(names[0], examples, Example.is_right, task.token if task else None)
-
-
-def _values(run: Run, example: Example, reply: Reply) -> list[Any]:
-    """Pair the reply's spans with the true ones, type by type and in order."""
-    written, values = list(reply.spans), []
-    for truth in example.spans:
-        token = run.job.tokens[truth.token]
-        if span := next((span for span in written if span.token == truth.token), None):
-            written.remove(span)
-            values.append(run.decode(span))
-        elif token.grammar.can_vanish and not reply.cut:
-            values.append(token.decoder.decode([[]])[0])  # an empty span has no tokens
-        else:
-            values.append(None)
-    return values
 
 
 def _predict(
-    run: Run, questions: Questions, arm: str, own: Sequence[Prediction] = ()
+    run: Run, questions: Questions, arm: str, own: Sequence[Prediction] = (), **options: Any
 ) -> list[Prediction]:
     """An ablation starts from `own`, the model's own predictions."""
     if arm in ABLATIONS:
-        starts = replace_spans(run, questions.token, own, arm)
+        pairs = replace_spans(run, questions.task.token, own, arm)
     else:
-        starts = [(e, []) for e in questions.examples if arm == "model" or e.answer is not None]
-    if not starts:
-        return []
+        thinks = arm == "model"
+        asked = [e for e in questions.examples if e.answer is not None or (thinks and e.spans)]
+        pairs = try_each(lambda e: (e, run.request(e, spans=thinks, **options)), asked)
     # Questions on one picture go in one batch, and share its prefill.
-    starts.sort(key=lambda s: (s[0].answer is None, [picture.key for picture in s[0].pictures]))
-    requests = try_each(lambda s: run.request(s[0], start=s[1], spans=arm == "model"), starts)
-    run.model.features.prepare(picture for example, _ in starts for picture in example.pictures)
-    predictions = []
-    with run.model.untrained() if arm == "untrained" else nullcontext():
-        replies = run.engine.generate(requests, run.job.config.eval.batch_size)
-        bar = track(replies, f"Answering {questions.task} ({arm})", len(starts), smoothing=0)
-        for (example, start), rest in zip(starts, bar, strict=True):
-            reply = run.engine.reply(start + rest.ids, finished=not rest.cut) if start else rest
-            right = None if example.answer is None else questions.judge(example, reply.words)
-            values = _values(run, example, reply) if arm == "model" else []
-            predictions.append(Prediction(questions.task, arm, example, reply, right, values))
-    return predictions
+    pairs.sort(key=lambda pair: (pair[0].answer is None, [p.key for p in pair[0].pictures]))
+    examples = [example for example, _ in pairs]
+    run.prepare(examples)
+    title = f"Answering {questions.name} ({arm})"
+    replies = run.generate(examples, [request for _, request in pairs], title)
+    return [
+        Prediction(
+            questions.name,
+            arm,
+            e,
+            r,
+            None if e.answer is None else questions.task.score(e, r.words),
+        )
+        for e, r in zip(examples, replies, strict=True)
+    ]
 
 
-def _summarise(run: Run, predictions: Sequence[Prediction]) -> dict[str, Any]:
-    scores, thoughts = [], []
-    overall: dict[str, list[Prediction]] = {}
-    groups = grouped(predictions, lambda p: (p.task, p.arm, p.example.mode))
-    for (task, arm, mode), group in groups:
-        names = {"task": task, "mode": mode, "arm": arm}
-        if asked := [p for p in group if p.example.answer is not None]:
-            scores.append(names | score_by_split([p.outcome for p in asked]))
-            overall.setdefault(task, asked)  # the first arm and mode: the model's chain of thought
-        if arm == "model":
-            for token, representation in run.job.representations.items():
-                if quality := thought_quality(group, token, representation):
-                    owner = next(each for each in run.job.tasks if each.name == task)
-                    if token == owner.token:
-                        quality["metrics"] |= span_agreement(group, owner)
-                    thoughts.append(names | quality)
-    main = [p.outcome for asked in overall.values() for p in asked]
-    return (score(main) if main else {"accuracy": None, "n": 0}) | {
-        "scores": scores,
-        "thoughts": thoughts,
-    }
+def _row(run: Run, prediction: Prediction) -> str:
+    example, reply = prediction.example, prediction.reply
+    names = {"task": prediction.task, "mode": example.mode, "arm": prediction.arm, "id": example.id}
+    text = {"question": example.question, "output": run.spell(reply), "words": reply.words}
+    truth = {"answer": example.answer, "choices": example.choices, "lettered": example.lettered}
+    outcome = {"right": prediction.right, "cut": reply.cut, "split": example.split}
+    return json.dumps(names | text | truth | outcome) + "\n"
 
 
 def measure(
-    run: Run, questions: Sequence[Questions], out: Path | None, ablations: Sequence[str] = ()
+    run: Run,
+    questions: Sequence[Questions],
+    out: Path | None,
+    ablations: Sequence[str] = (),
+    facts: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
-    """Answer and score. Predictions, the report and the results are written into `out`."""
-    arms = [*ablations, *["untrained"] * (run.job.config.eval.untrained or not run.folder)]
+    """Answer and score. Predictions, the report and the results are written into `out`.
+    `options` are the model's requests'."""
     predictions = []
-    for group in questions:
-        own = _predict(run, group, "model") if run.folder else []
-        predictions += [*own, *(p for arm in arms for p in _predict(run, group, arm, own))]
-    results = _summarise(run, predictions)
-    if out is None:
-        return results
-    rows = (
-        {
-            **{"task": p.task, "mode": p.example.mode, "arm": p.arm, "id": p.example.id},
-            **{"question": p.example.question, "output": run.spell(p.reply)},
-            **{"answer": p.example.answer, "choices": p.example.choices},
-            **{"right": p.right, "cut": p.reply.cut, "split": p.example.split},
-        }
-        for p in predictions
-    )
-    write_text(out / "predictions.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
-    write_report(out / "report.html", run, results, predictions)
-    write_json(out / "results.json", results)
-    return results | {"report": str(out / "report.html")}
+    for group in questions if run.folder else ():
+        own = _predict(run, group, "model", **options)
+        predictions += [*own, *(p for arm in ablations for p in _predict(run, group, arm, own))]
+    if (run.job.config.eval.untrained or not run.folder) and any(g.examples for g in questions):
+        with run.untrained() as base:
+            predictions += [p for group in questions for p in _predict(base, group, "untrained")]
+
+    def conclude() -> dict[str, Any]:
+        tasks = {group.name: group.task for group in questions}
+        results = summarise(run.job, tasks, predictions) | dict(facts or {})
+        if out is None:
+            return results
+        write_text(out / "predictions.jsonl", "".join(_row(run, each) for each in predictions))
+        write_report(out / "report.html", run, results, predictions)
+        write_json(out / "results.json", results)
+        return results | {"report": str(out / "report.html")}
+
+    return ranks.on_main(conclude)
 
 
-def _ablations(run: Run, wanted: str | Sequence[str], has_truth: bool) -> list[str]:
-    wanted = [wanted] if isinstance(wanted, str) else list(wanted)
+def _ablations(run: Run, wanted: Sequence[str], questions: Sequence[Questions]) -> list[str]:
     for arm in wanted:
         if arm not in (*ABLATIONS, "all"):
             raise InputError(f"Unknown ablation '{arm}'. {suggest(arm, [*ABLATIONS, 'all'])}")
-    if wanted and not run.folder:
-        raise InputError("A base model writes no spans, so there is nothing to ablate.")
+    thinking = [e for group in questions for e in group.examples if e.mode == "cot"]
+    if wanted and not (run.job.tokens and thinking):
+        raise InputError(
+            "This model writes no spans before its answers, so there is nothing to ablate."
+        )
+    has_truth = any(example.spans for example in thinking)
     if "oracle" in wanted and not has_truth:
-        raise InputError("The oracle needs true spans, which only held-out data has.")
+        raise InputError("The oracle needs true spans. Name a --specialist, or use held-out data.")
     possible = [arm for arm in ABLATIONS if has_truth or arm != "oracle"]
     return [arm for arm in possible if arm in wanted or "all" in wanted]
+
+
+def _unseen(run: Run, questions: list[Questions]) -> tuple[list[Questions], dict[str, int]]:
+    """Leave out the questions whose pictures were trained on, and count them."""
+    if run.folder is None:
+        return questions, {}
+    kept, counts, trained = [], {}, run.folder.read_hashes()
+    for group in questions:
+        pictures = list(dict.fromkeys(e.pictures[0] for e in group.examples if e.pictures))
+        seen = overlap.matching(pictures, trained)
+        if ids := {e.id for e in group.examples if not seen.isdisjoint(e.pictures)}:
+            counts[group.name] = len(ids)
+        kept.append(replace(group, examples=[e for e in group.examples if e.id not in ids]))
+    if not any(group.examples for group in kept):
+        raise InputError(
+            f"{run.folder.path} was trained on the image of every question. "
+            "Give --keep-seen to score them all the same."
+        )
+    return kept, counts
+
+
+def _held_out(run: Run, limit: int | None, tool: bool) -> list[Questions]:
+    job, count = run.job, len(run.job.tasks)
+    if run.folder is None:
+        raise InputError(f"{job.config.model} has no held-out data. Name a benchmark.")
+    each = [(limit + i) // count if limit else job.config.eval.limit or 200 for i in range(count)]
+    questions = held_out(job, Dataset(job, held_out_only=True), each, tool)
+    if not any(group.examples for group in questions):
+        raise InputError(f"{run.folder.path} held out no data. Name a benchmark.")
+    return questions
 
 
 def evaluate(
@@ -171,33 +142,46 @@ def evaluate(
     *,
     limit: int | None = None,
     ablate: str | Sequence[str] = (),
+    subset: str | None = None,
+    choices: bool = False,
+    specialists: Sequence[str | Mapping[str, Any]] = (),
+    tool: bool = False,
+    constrained: bool | None = None,
+    keep_seen: bool = False,
+    weights: str = "live",
     out: str | Path | None = None,
 ) -> dict[str, Any]:
     """Score a run beside its untrained model, or a base model alone.
 
     `benchmark` is a name or a path; without one, the run's held-out data is used. `limit` counts
     questions in all. Files go into `out`, by default a new folder under the run's `evals`.
-    `ablate` adds arms in which the spans are replaced: none, random, swapped, oracle, or all.
+    The other arguments are `ptok eval`'s options.
     """
     if limit is not None and limit < 1:
         raise InputError("The limit must be 1 or more.")
-    if out is not None:
-        require_empty(Path(out))
-    run = run if isinstance(run, Run) else load(run)
-    job, ablations = run.job, _ablations(run, ablate, has_truth=benchmark is None)
-    if benchmark is not None:
-        questions = [_benchmark(job, benchmark, limit)]
-    elif run.folder is None:
-        raise InputError(f"{job.config.model} has no held-out data. Name a benchmark.")
-    else:
-        dataset, count = Dataset(job, held_out_only=True), len(job.tasks)
-        each = [
-            (limit + i) // count if limit else job.config.eval.limit or 200 for i in range(count)
-        ]
-        questions = held_out(job, dataset, each)
-        if not any(group.examples for group in questions):
-            raise InputError(f"{run.folder.path} held out no data. Name a benchmark.")
-    if out is None and run.folder:
-        name = questions[0].task if benchmark else "held-out"
-        out = unused_path(run.folder.path / "evals", name)
-    return measure(run, questions, None if out is None else Path(out), ablations)
+    if benchmark is None and (subset or choices or specialists):
+        raise InputError("--subset, --choices and --specialist are for a benchmark. Name one.")
+    with explained(), ranks.joined():
+        if out is not None:
+            ranks.on_main(lambda: require_empty(Path(out or "")))
+        if not isinstance(run, Run):
+            run = load(run, weights)
+        elif weights != "live":
+            raise InputError("A loaded run has its weights already. Choose them in `ptok.load`.")
+        seen: dict[str, int] = {}
+        if benchmark is None:
+            name, questions = "held-out", _held_out(run, limit, tool)
+        else:
+            opened = open_benchmark(benchmark, subset=subset, choices=choices)
+            teachers = [create("specialist", read_section(each)) for each in specialists]
+            name, questions = (
+                opened.entry.name,
+                from_benchmark(run.job, opened, limit, teachers, tool),
+            )
+            if not keep_seen:
+                questions, seen = _unseen(run, questions)
+        arms = _ablations(run, [ablate] if isinstance(ablate, str) else ablate, questions)
+        if out is None and (folder := run.folder):
+            out = ranks.on_main(lambda: unused_path(folder.path / "evals", name))
+        options = {} if constrained is None else {"constrained": constrained}
+        return measure(run, questions, Path(out) if out else None, arms, {"seen": seen}, **options)

@@ -1,4 +1,5 @@
-"""Frozen vision features: computed once, in batches, and memory-mapped from the cache."""
+"""Vision features. The frozen stages are computed once, in batches, and memory-mapped from the
+cache; a stage that trains, and all after it, runs at every step."""
 
 from __future__ import annotations
 
@@ -7,61 +8,75 @@ from collections.abc import Iterable
 import safetensors.torch
 import torch
 
+from ptok import ranks
 from ptok.backbone import Backbone, Features
 from ptok.cache import Cache, digest
+from ptok.config import Config
 from ptok.console import note, track
+from ptok.devices import autocast
 from ptok.pictures import Picture
 
 
 class FeatureStore:
-    def __init__(self, backbone: Backbone, budget_gb: float) -> None:
+    def __init__(
+        self, backbone: Backbone, config: Config, device: torch.device, dtype: torch.dtype
+    ) -> None:
         self._backbone, self._cache = backbone, Cache()
-        self._budget = budget_gb * 1e9
+        self._device, self._dtype = device, dtype
+        self._budget = config.cache.budget_gb * 1e9
         self._sizes: dict[str, int] = {}  # the entries that count against the budget
-        weight = backbone.embedding.weight
-        self._device = weight.device
-        self._scope = (backbone.fingerprint, str(weight.dtype))
+        self._live_tower = config.train.vision
+        self._live_projector = config.train.vision or config.train.projector
+        self._scope = (backbone.fingerprint, str(dtype), *["tower"] * self._live_projector)
         # On a CPU, larger batches only push the activations out of its cache.
-        self._batch = 1 if self._device.type == "cpu" else 32
+        self._batch = 1 if device.type == "cpu" else 32
 
     def _key(self, picture: Picture) -> str:
         return digest("features", self._scope, picture.key)
 
-    @torch.no_grad()
     def _encode(self, pictures: list[Picture]) -> list[Features]:
-        with torch.autocast(self._device.type, enabled=False):  # the same values wherever called
-            return self._backbone.encode_pictures(pictures)
+        grad = self._live_tower and torch.is_grad_enabled()
+        with autocast(self._device, self._dtype), torch.set_grad_enabled(grad):
+            found = self._backbone.encode_pictures(pictures)
+            return found if self._live_projector else list(map(self._backbone.project, found))
 
     def prepare(self, pictures: Iterable[Picture]) -> None:
         """Fill the cache, until this job's features have used up the disk budget."""
+        if self._live_tower:
+            return
         wanted = {self._key(picture): picture for picture in pictures}
         for key in wanted:
             if key in self._cache:
                 self._sizes[key] = self._cache.path(key).stat().st_size
-        missing, used = [key for key in wanted if key not in self._sizes], sum(self._sizes.values())
-        with track(None, "Image features", len(missing)) as bar:
-            for start in range(0, len(missing), self._batch):
-                if used >= self._budget:
-                    note(f"Past cache.budget_gb: {len(missing) - start} images stay uncached.")
-                    break
+
+        def compute(missing: list[str]) -> None:
+            room = (self._budget - sum(self._sizes.values())) / ranks.size()
+            for start in track(range(0, len(missing), self._batch), "Image features"):
+                if room <= 0:
+                    left = (len(missing) - start) * ranks.size()
+                    return note(f"Past cache.budget_gb: about {left} images stay uncached.")
                 keys = missing[start : start + self._batch]
                 for key, found in zip(keys, self._encode([wanted[k] for k in keys]), strict=True):
                     data = safetensors.torch.save({n: t.contiguous() for n, t in found.items()})
                     self._cache.write(key, data)
                     self._sizes[key] = len(data)
-                    used += len(data)
-                bar.update(len(keys))
+                    room -= len(data)
+
+        ranks.fill(compute, list(wanted), self._cache.__contains__)
 
     def get(self, pictures: Iterable[Picture]) -> dict[Picture, Features]:
-        """From the cache where they are there, and computed on the fly where not."""
+        """Projected features: from the cache where they are there, and on the fly where not."""
         found, missing = {}, []
         for picture in dict.fromkeys(pictures):
             path = self._cache.path(self._key(picture))
-            if path.exists():
+            if not self._live_tower and path.exists():
                 found[picture] = safetensors.torch.load_file(path, str(self._device))
             else:
                 missing.append(picture)
         for start in range(0, len(missing), self._batch):
             batch = missing[start : start + self._batch]
             found.update(zip(batch, self._encode(batch), strict=True))
+        if self._live_projector:
+            with autocast(self._device, self._dtype):
+                return {picture: self._backbone.project(each) for picture, each in found.items()}
         return found

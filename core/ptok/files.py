@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import json
+import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -41,26 +42,54 @@ def read_json_lines(path: Path) -> list[tuple[str, Any]]:
 
 def read_tensors(path: Path) -> dict[str, Any]:
     from safetensors import SafetensorError
-    from safetensors.torch import load
+    from safetensors.torch import load_file
 
     try:
-        return load(read_bytes(path))
+        return load_file(path)  # through a memory map
+    except OSError:
+        raise InputError(f"{path} is missing, or cannot be read.") from None
     except SafetensorError as error:
         raise InputError(f"{path} is damaged: {error}.") from None
 
 
+def write_tensors(path: Path, tensors: Mapping[str, Any]) -> None:
+    from safetensors.torch import save_file
+
+    path.touch()
+    mode = path.stat().st_mode  # safetensors would leave the file readable by its owner alone
+    save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path)
+    path.chmod(mode)
+
+
+def _flush(path: Path) -> None:
+    for file in filter(Path.is_file, (path, *path.rglob("*"))):
+        with file.open("r+b") as opened:
+            os.fsync(opened.fileno())
+
+
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path for a file or a folder, which becomes `path` once it is complete."""
+def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path for a file or a folder, which becomes `path` once it is complete.
+    If `durable`, it reaches the disk first, and so is whole after a power cut too."""
+    path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         yield scratch
-        if not any(path.glob("*")):  # another process may have made the same folder meanwhile
+        if durable:
+            _flush(scratch)
+        try:
             scratch.replace(path)
+        except OSError:
+            if not (scratch.is_dir() and any(path.glob("*"))):  # another process made it meanwhile
+                raise
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.unlink(missing_ok=True)
+        remove(scratch)
+
+
+def remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    path.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 import yaml
 
+from ptok import ranks
 from ptok.errors import InputError
-from ptok.files import read_json, write_json, write_text
+from ptok.files import atomic, read_bytes, read_json, remove, write_json, write_text
 from ptok.job import Job
 from ptok.vocabulary import Vocabulary
 
-FORMAT = 1
+FORMAT = 2
 _LOCK = ".lock"
 # These change how the work is done, but not the weights; a run may resume with other values.
-_FREE = ("cache.", "train.save_every", "train.row_tokens")
+_HOW = "devices parallel row_tokens gradient_checkpointing save_every keep validate_every trackers"
+_FREE = ("cache.", "eval.batch_size", *(f"train.{key}" for key in _HOW.split()))
 
 
 def _flatten(value: Any, key: str = "") -> dict[str, Any]:
@@ -42,6 +46,8 @@ class RunFolder:
         self.vocabulary = self.path / "vocabulary.json"
         self.weights = self.path / "weights.safetensors"
         self.metrics = self.path / "metrics.jsonl"
+        self.validation = self.path / "validation.jsonl"
+        self.hashes = self.path / "image_hashes.npy"  # of the training images
         self.checkpoints = self.path / "checkpoints"
         self.results = self.path / "results.json"  # written last: it marks a finished run
 
@@ -54,9 +60,12 @@ class RunFolder:
         if manifest["ptok_format"] != FORMAT:
             raise InputError(
                 f"{self.path} has format {manifest['ptok_format']}, and this ptok reads format "
-                f"{FORMAT}. Upgrade perception-tokens."
+                f"{FORMAT}. Install the perception-tokens that its manifest.json names."
             )
         return manifest
+
+    def read_hashes(self) -> np.ndarray:
+        return np.load(io.BytesIO(read_bytes(self.hashes)))
 
     def tokenizers(self, job: Job) -> dict[str, Path]:
         learned = (name for name, token in job.tokens.items() if token.tokenizer.learned)
@@ -84,17 +93,30 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Rank 0 holds the lock. If no run was started meanwhile, a new folder is taken away."""
+        with ExitStack() as held:
+            ranks.on_main(lambda: self._lock(held))
+            yield
+
+    def _lock(self, held: ExitStack) -> None:
+        is_new = not self.path.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.path / _LOCK).acquire(timeout=0)
+            held.enter_context(filelock.FileLock(self.path / _LOCK).acquire(timeout=0))
         except filelock.Timeout:
             raise InputError(f"Another process is training in {self.path}.") from None
         except OSError as error:
             raise InputError(f"{self.path} cannot be written: {error.strerror}.") from None
-        with lock:
-            yield
+        if is_new:
+            held.callback(self._remove_if_unused)
+        for leftover in list(self.path.rglob(".*.partial")):  # of a process that was killed
+            remove(leftover)
 
-    def start(self, job: Job, facts: dict[str, Any]) -> None:
+    def _remove_if_unused(self) -> None:
+        if all(map(_is_ours, self.path.iterdir())):
+            remove(self.path)
+
+    def start(self, job: Job, facts: dict[str, Any], hashes: np.ndarray) -> None:
         """Write all that is known before the first step. The manifest comes first: it claims the
         folder, so that an interrupted start is picked up again."""
         if not self.is_started(job):
@@ -110,6 +132,8 @@ class RunFolder:
             )
         write_text(self.config, yaml.safe_dump(job.resolved(), sort_keys=False, allow_unicode=True))
         write_json(self.vocabulary, Vocabulary(job.tokens, job.backbone).ids)
+        with atomic(self.hashes) as scratch, scratch.open("wb") as file:
+            np.save(file, hashes)
         for name, folder in self.tokenizers(job).items():
             if not folder.exists():
                 job.tokens[name].save(folder)

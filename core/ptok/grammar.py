@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 
@@ -21,8 +21,10 @@ class Grammar:
     end: str | None = None
 
     def __post_init__(self) -> None:
-        if not self.item or isinstance(self.item[0], str):
-            raise ValueError("a grammar's item must begin with a range of codes")
+        if not self.slots:
+            raise ValueError("a grammar's item needs a range of codes")
+        if isinstance(self.item[0], str) and (self.markers or self.least > 1):
+            raise ValueError("an item can begin with text only without markers, and if least < 2")
         if not 0 <= self.least <= self.most or self.most < 1:
             raise ValueError("a grammar needs 0 <= least <= most, and most >= 1")
 
@@ -40,14 +42,22 @@ class Grammar:
         return self.least == 0 and not self.markers
 
     def fixed_text(self, number: int) -> list[str]:
-        """The text that follows each code of the item `number`."""
-        texts: list[str] = []
+        """The text that leads the item `number`, and the text that follows each of its codes."""
+        texts = [""]
         for slot in self.item:
             if isinstance(slot, range):
                 texts.append("")
             else:
                 texts[-1] += slot.replace("{n}", str(number))
         return texts
+
+    def pieces(self, codes: Sequence[int]) -> Iterator[int | str]:
+        """The codes with the fixed text between them, without the markers."""
+        width = len(self.slots)
+        for number, start in enumerate(range(0, len(codes), width), 1):
+            lead, *after = self.fixed_text(number)
+            pairs = zip(codes[start : start + width], after, strict=True)
+            yield from (p for p in (lead, *(p for pair in pairs for p in pair)) if p != "")
 
     def fault(self, codes: Sequence[int]) -> str | None:
         """Why these codes are not a span, if they are not."""

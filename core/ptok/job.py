@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from importlib.util import find_spec
 from typing import Any
 
 from ptok.backbone import Backbone
+from ptok.benchmarks import Benchmark, open_benchmark
 from ptok.cache import model_digest
 from ptok.config import ConfigLike, read_config
 from ptok.errors import InputError, suggest, try_each
-from ptok.examples import CurriculumTask
 from ptok.options import Part, create
 from ptok.records import Source, Specialist
 from ptok.registry import plugins
 from ptok.representation import Representation
 from ptok.schedules import Schedule
+from ptok.tasks import CurriculumTask
 from ptok.tokens import Decoder, PerceptionToken
 from ptok.vocabulary import spellings
 
@@ -75,9 +77,25 @@ class Job:
             for name, source in self.sources.items()
         }
 
+    @cached_property
+    def benchmarks(self) -> list[Benchmark]:
+        return [
+            open_benchmark(source, f"eval.benchmarks.{index}", self._base)
+            for index, source in enumerate(self.config.eval.benchmarks)
+        ]
+
     def check_trainable(self) -> None:
         if not self.tasks:
             raise InputError("tasks: give at least one. `ptok init` prints a config to start from.")
+        shares = [task.options.share for task in self.tasks]
+        if all(shares) or sum(filter(None, shares)) >= 1:
+            raise InputError(
+                "tasks: leave one without a `share`, and keep the shares' sum below 1."
+            )
+        train = self.config.train
+        for library in [*train.trackers, *["bitsandbytes"] * (train.method == "qlora")]:
+            if not find_spec(library):
+                raise InputError(f"train: this config needs `pip install {library}`.")
         for index, task in enumerate(self.tasks):
             name = self.data_of(task)
             given = {*self.sources[name].gives, *(s.gives for s in self.specialists[name])}
@@ -94,8 +112,8 @@ class Job:
                 )
             if token.options.saved and not token.tokenizer.learned:
                 raise InputError(f"tokens.{name}.saved: {token.entry.name} has nothing to load.")
-            if token.options.saved:
-                token.tokenizer.load(token.options.saved)
+            if token.ready:
+                token.tokenizer.load(token.ready)
 
     @cached_property
     def backbone(self) -> Backbone:
@@ -121,11 +139,13 @@ class Job:
     def parts(self) -> list[Part]:
         specialists = [each for group in self.specialists.values() for each in group]
         named = [*self.tokens.values(), *self.representations.values(), *self.sources.values()]
-        return [self.backbone, self.schedule, *self.tasks, *named, *specialists]
+        return [self.backbone, self.schedule, *self.tasks, *named, *specialists, *self.benchmarks]
 
     def resolved(self) -> dict[str, Any]:
         """The config with every default filled in and every path absolute."""
-        return self.config.model_dump(mode="json") | {
+        values = self.config.model_dump(mode="json")
+        return values | {
+            "eval": values["eval"] | {"benchmarks": [each.spec() for each in self.benchmarks]},
             "tokens": {name: token.spec() for name, token in self.tokens.items()},
             "data": {
                 name: source.spec() | {"specialists": [s.spec() for s in self.specialists[name]]}

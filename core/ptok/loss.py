@@ -1,4 +1,4 @@
-"""Cross-entropy over the frozen head and the new rows, a few labels at a time.
+"""Cross-entropy over the head and the new rows, a few labels at a time.
 
 Gradients are taken while each chunk's logits are at hand, so the logits are never all kept.
 """
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ptok.tokens import PerceptionToken
+from ptok.vocabulary import Vocabulary
 
 Targets = Callable[[Tensor], tuple[Tensor, Tensor]]
 """labels [N] -> (distributions over the new rows [N, new], zero for text; weights [N])"""
@@ -19,14 +20,35 @@ Targets = Callable[[Tensor], tuple[Tensor, Tensor]]
 _NEGLIGIBLE = -50  # lower log-probabilities would become denormals, which are slow
 
 
+def chunk_size(cuda: bool) -> int:
+    return 2048 if cuda else 128
+
+
+def targets(vocabulary: Vocabulary, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """A `Targets`, with each type's weight and soft targets (AURORA's Eq. 1)."""
+    new_ids = torch.arange(vocabulary.base, vocabulary.size, device=labels.device)
+    wanted, weights = (labels[:, None] == new_ids).float(), torch.ones_like(labels).float()
+    for name, token in vocabulary.tokens.items():
+        codes, size = labels - vocabulary.first[name], token.tokenizer.size
+        own = (codes >= 0) & (codes < size)
+        weights = torch.where(own, token.options.weight, weights)
+        if token.options.soft_targets:
+            soft = token.tokenizer.soft_targets(codes.clamp(0, size - 1))
+            if soft is not None:
+                columns = wanted.narrow(1, vocabulary.first[name] - vocabulary.base, size)
+                columns.copy_(torch.where(own[:, None], soft.to(columns), columns))
+    return wanted, weights
+
+
 class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, hidden: Tensor, new: Tensor, head: Tensor, labels: Tensor, targets: Targets
     ) -> Tensor:
-        chunk = 128 if hidden.device.type == "cpu" else 2048
+        chunk = chunk_size(hidden.is_cuda)
         total, base = new.new_zeros(()), len(head)
         hidden_grads, new_grad = [], torch.zeros_like(new)
+        head_grad = new.new_zeros(head.shape) if ctx.needs_input_grad[2] else None
         for states, ids in zip(hidden.split(chunk), labels.split(chunk), strict=True):
             wanted, weights = targets(ids)
             is_text, text_ids = (ids < base)[:, None], ids.clamp(max=base - 1)[:, None]
@@ -40,22 +62,23 @@ class _CrossEntropy(torch.autograd.Function):
             total += ((top + mass.log())[:, 0] - hits) @ weights
             text.scatter_add_(1, text_ids, -mass * is_text)
             at_new = (fresh / mass - wanted) * weights[:, None]
-            at_base = (text.to(head.dtype) @ head) * (weights[:, None] / mass)
-            hidden_grads.append(at_base + at_new @ new)
+            text, scale = text.to(head.dtype), weights[:, None] / mass
+            hidden_grads.append((text @ head) * scale + at_new @ new)
+            if head_grad is not None:
+                head_grad += text.T @ (exact * scale).to(head.dtype)
             new_grad.addmm_(at_new.T, exact)
-        ctx.save_for_backward(torch.cat(hidden_grads), new_grad)
+        ctx.save_for_backward(torch.cat(hidden_grads), new_grad, head_grad)
         return total
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        hidden_grad, new_grad = ctx.saved_tensors
-        return hidden_grad * grads[0], new_grad * grads[0], None, None, None
+        return *(None if g is None else g * grads[0] for g in ctx.saved_tensors), None, None
 
 
 def summed_loss(
     hidden: Tensor, head: Tensor, new: Tensor, labels: Tensor, targets: Targets
 ) -> Tensor:
-    """hidden [N, D] predicts labels [N], through head [V, D] (frozen) and new [new, D]."""
+    """hidden [N, D] predicts labels [N], through head [V, D] and new [new, D]."""
     with torch.autocast(hidden.device.type, enabled=False):
         return _CrossEntropy.apply(hidden, new, head, labels, targets)
 

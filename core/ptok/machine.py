@@ -29,7 +29,9 @@ class Written:
 
     token: str
     codes: list[int] = field(default_factory=list)
-    cut: bool = False  # the length limit fell inside it
+    cut: bool = False  # the length limit fell inside it, or it broke its grammar
+    start: int = field(default=0, compare=False)  # it is ids[start:stop] of its reply
+    stop: int = field(default=0, compare=False)
 
 
 class Machine:
@@ -37,23 +39,21 @@ class Machine:
         self._vocabulary = vocabulary
         self.edges: list[list[Edge]] = [[]]
         self._open = {TEXT}  # the states where text may follow
+        self._leads: dict[tuple[int, int], int] = {}  # text that may lead on to another item
         for name in vocabulary.tokens:
             self._add(name)
         for state in self._open - {TEXT}:  # another type's span may follow at once
-            own = self.edges[state][0].token
-            self.edges[state] += [edge for edge in self.edges[TEXT] if edge.token != own]
+            own = {edge.token for edge in self.edges[state]}
+            self.edges[state] += [edge for edge in self.edges[TEXT] if edge.token not in own]
 
         width = max(1, *map(len, self.edges))
-        bounds = torch.zeros(len(self.edges), width, 2, dtype=torch.long)
-        for state, edges in enumerate(self.edges):
-            for index, edge in enumerate(edges):
-                bounds[state, index] = (
-                    torch.tensor([edge.ids.start, edge.ids.stop]) - vocabulary.base
-                )
-        self.bounds = bounds.to(device)  # [states, edges, (low, high)] among the new rows
-        self.allows_text = torch.tensor(
-            [s in self._open for s in range(len(bounds))], device=device
-        )
+        padded = [
+            [e.ids for e in edges] + [range(0)] * (width - len(edges)) for edges in self.edges
+        ]
+        bounds = torch.tensor([[(ids.start, ids.stop) for ids in row] for row in padded])
+        # [states, edges, (low, high)] among the new rows
+        self.bounds = (bounds - vocabulary.base).clamp(min=0).to(device)
+        self.allows_text = torch.tensor([s in self._open for s in range(len(bounds))]).to(device)
 
     def _add(self, name: str) -> None:
         vocabulary = self._vocabulary
@@ -64,7 +64,12 @@ class Machine:
             return range(vocabulary.ids[spelling], vocabulary.ids[spelling] + 1)
 
         for item in range(grammar.most):
-            fixed = vocabulary.fixed_ids(name, item + 1)
+            lead, *fixed = vocabulary.fixed_ids(name, item + 1)
+            # Leading text commits to nothing: "(" may as well open "(B)".
+            for token_id in lead if item else ():
+                self._open.add(state := len(self.edges))
+                self._leads[state, token_id] = state + 1
+                self.edges.append([])
             for index, slot in enumerate(slots):
                 state, ids = len(self.edges), range(first + slot.start, first + slot.stop)
                 if (item, index) == (grammar.most - 1, len(slots) - 1):
@@ -85,28 +90,55 @@ class Machine:
         self.edges[TEXT].append(opening)
 
     def edge_for(self, state: int, token_id: int) -> Edge | None:
-        """None where the id is text."""
-        edge = next((edge for edge in self.edges[state] if token_id in edge.ids), None)
-        if edge is None and (state not in self._open or token_id >= self._vocabulary.base):
-            raise ValueError(f"the id {token_id} breaks the grammar")
-        return edge
+        """None where the id is text, or breaks the grammar."""
+        return next((edge for edge in self.edges[state] if token_id in edge.ids), None)
 
-    def parse(self, ids: Sequence[int], finished: bool = True) -> list[list[int] | Written]:
-        """Split ids into runs of text and spans. `finished` is False at the length limit."""
-        parts: list[list[int] | Written] = []
+    def advance(self, state: int, token_id: int) -> tuple[int, tuple[int, ...]]:
+        """The next state, and the ids that must follow before anything is chosen there."""
+        if edge := self.edge_for(state, token_id):
+            return edge.target, edge.forced
+        return self._leads.get((state, token_id), TEXT), ()
+
+    def spans(self, ids: Sequence[int], finished: bool = True) -> list[Written]:
+        """`finished` is False at the length limit. The ids need not follow the grammar."""
+        vocabulary = self._vocabulary
+        spans: list[Written] = []
         state, at = TEXT, 0
         while at < len(ids):
             edge = self.edge_for(state, ids[at])
-            if edge is not None and edge.opens:
-                parts.append(Written(edge.token))
-            elif edge is None and not (parts and isinstance(parts[-1], list)):
-                parts.append([])
-            part = parts[-1]
-            if isinstance(part, list):
-                part.append(ids[at])
-            elif edge is not None and edge.is_code:
-                part.codes.append(ids[at] - self._vocabulary.first[part.token])
-            state, at = (edge.target, at + 1 + len(edge.forced)) if edge else (TEXT, at + 1)
-        if state != TEXT and isinstance(last := parts[-1], Written):
-            last.cut = not finished or state not in self._open
-        return parts
+            if edge is None and ids[at] >= vocabulary.base:  # a new token, out of its place
+                owner, before = vocabulary.owner(ids[at]), spans[-1] if spans else None
+                if before and state not in self._open:
+                    before.cut = True
+                if not (before and before.cut and (before.stop, before.token) == (at, owner)):
+                    spans.append(Written(owner, cut=True, start=at))
+                state, spans[-1].stop = TEXT, (at := at + 1)
+            elif edge is None:
+                if state not in self._open:
+                    spans[-1].cut = True
+                state, at = self.advance(state, ids[at])[0], at + 1
+            else:
+                if edge.opens:
+                    lead, free = (
+                        vocabulary.fixed_ids(edge.token, 1)[0],
+                        spans[-1].stop if spans else 0,
+                    )
+                    led = bool(lead) and tuple(ids[free:at][-len(lead) :]) == lead
+                    spans.append(Written(edge.token, start=at - len(lead) * led))
+                span, state = spans[-1], edge.target
+                if edge.is_code:
+                    span.codes.append(ids[at] - vocabulary.first[span.token])
+                at += 1
+                for wanted in edge.forced:
+                    # Other text than the fixed text leaves the codes readable.
+                    if at < len(ids) and (
+                        ids[at] == wanted or max(ids[at], wanted) < vocabulary.base
+                    ):
+                        at += 1
+                    else:
+                        span.cut, state = True, TEXT
+                        break
+                span.stop = at
+        if state != TEXT and (not finished or state not in self._open):
+            spans[-1].cut = True
+        return spans

@@ -1,4 +1,4 @@
-"""Muon for adapter matrices, batched by shape: there are hundreds of them, and they are small."""
+"""Muon for small matrices, batched by shape: an adapter has hundreds of them."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from ptok.sharding import like, whole
 
 _QUINTIC = (3.4445, -4.7750, 2.0315)  # pushes every singular value toward 1
 _ITERATIONS = 5
@@ -40,12 +42,11 @@ class Muon(torch.optim.Optimizer):
                 if not state:
                     state["momentum"] = torch.zeros_like(parameter)
                 state["momentum"].lerp_(grad, 1 - group["momentum"])
-                by_shape[parameter.shape].append(
-                    (parameter, grad.lerp(state["momentum"], group["momentum"]))
-                )
+                update = whole(grad.lerp(state["momentum"], group["momentum"])).flatten(1)
+                by_shape[update.shape].append((parameter, update))
             for (rows, columns), pairs in by_shape.items():
                 stack = torch.stack([update for _, update in pairs])
                 updates = _orthogonalise(stack.mT).mT if rows > columns else _orthogonalise(stack)
                 rate = group["lr"] * 0.2 * max(rows, columns) ** 0.5
                 for (parameter, _), update in zip(pairs, updates, strict=True):
-                    parameter.sub_(update, alpha=rate)
+                    parameter.sub_(like(parameter, update.reshape(parameter.shape)), alpha=rate)

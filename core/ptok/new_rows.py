@@ -29,7 +29,7 @@ class NewRows(nn.Module):
         self.register_buffer("spread", base[:: max(1, len(base) // 4096)].float().std(0).mean())
         self.register_buffer("features", torch.cat([features, torch.zeros(rows - covered, count)]))
         self.register_buffer("gain", gain)
-        self.mix = nn.Parameter(torch.randn(count, base.shape[1]) * noise)
+        self.mix = nn.Parameter(torch.randn(count, base.shape[1]) * noise, requires_grad=count > 0)
         self.residual = nn.Parameter(torch.randn(rows, base.shape[1]) * noise)
 
     def forward(self) -> Tensor:

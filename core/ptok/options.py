@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import typing
 from collections.abc import Mapping
 from pathlib import Path
@@ -31,11 +32,28 @@ ModelName = Annotated[
 """A Hugging Face name, or a folder relative to the config file."""
 
 
+def holding(*fields: str) -> pydantic.AfterValidator:
+    """Annotates a template, such as a prompt, that must have these fields."""
+
+    def check(template: str) -> str:
+        if missing := [field for field in fields if field not in template]:
+            raise ValueError(f"it must hold {' and '.join(missing)}.")
+        return template
+
+    return pydantic.AfterValidator(check)
+
+
+def filled(template: str, **values: object) -> str:
+    """Other braces, in the template or in the values, stay text."""
+    return re.sub(r"\{(\w+)\}", lambda field: str(values.get(field[1], field[0])), template)
+
+
 class Options(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)
+RowT = TypeVar("RowT", bound=pydantic.BaseModel)
 
 
 class Part:
@@ -66,6 +84,16 @@ def parse(cls: type[OptionsT], values: Any, where: str, base: Path | None = None
     except pydantic.ValidationError as error:
         fail([_explain(cls, problem, where) for problem in error.errors()])
         raise
+
+
+def parse_row(cls: type[RowT], row: Any, where: str) -> RowT:
+    """Validate a row of a user's file, which the words `where` name."""
+    try:
+        return cls.model_validate(row)
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        raise InputError(f"{where}{', ' * bool(key)}{key}: {problem['msg']}.") from None
 
 
 def _explain(cls: type[Options], problem: Mapping[str, Any], where: str) -> str:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from ptok import scores
 from ptok.answers import is_right, read_answer
 from ptok.errors import InputError, try_each
 from ptok.files import read_json_lines
+from ptok.options import parse_row
 from ptok.scores import Outcome, grouped
 
 
@@ -19,8 +20,10 @@ class _Output(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     output: str | None
+    words: str | None = None  # the output without its spans, as `ptok eval` saves it
     answer: str | None  # None for a row that only asked for a span
     choices: list[str] | None = Field(default=None, max_length=26)
+    lettered: bool = True
     id: str = ""
     task: str = ""
     mode: str = ""
@@ -32,12 +35,7 @@ class _Output(BaseModel):
 
 def _read(path: Path) -> list[_Output]:
     def parse(line: tuple[str, Any]) -> _Output:
-        try:
-            row = _Output.model_validate(line[1])
-        except ValidationError as error:
-            problem = error.errors()[0]
-            key = "".join(f", {step}" for step in problem["loc"])
-            raise InputError(f"{line[0]}{key}: {problem['msg']}.") from None
+        row = parse_row(_Output, line[1], line[0])
         if row.choices and row.answer is not None:
             if (letter := read_answer(row.answer, row.choices)) is None:
                 raise InputError(f"{line[0]}: the answer '{row.answer}' is none of the choices.")
@@ -57,8 +55,8 @@ def score(file: str | Path) -> dict[str, Any]:
     for (task, arm, mode), group in grouped(_read(Path(file)), lambda r: (r.task, r.arm, r.mode)):
         found = []
         for row in group:
-            answer = row.answer or ""
-            right = is_right(row.output or "", answer, row.choices or ())
+            answer, text = row.answer or "", (row.output or "") if row.words is None else row.words
+            right = is_right(text, answer, row.choices or (), row.lettered)
             found.append(Outcome(answer, right, row.cut, row.split))
         rows.append({"task": task, "mode": mode, "arm": arm} | scores.score_by_split(found))
         outcomes += found

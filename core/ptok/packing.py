@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ptok.backbone import FILLED, Block
+from ptok.backbone import FILLED, Block, length
 
 _Atom = tuple[Any, ...]
 
@@ -103,12 +103,33 @@ def pack(
     )
 
 
+def deal(sequences: Sequence[Sequence[Block]], parts: int) -> list[list[Sequence[Block]]]:
+    """Split a batch into parts of about equal work. Sequences on one picture stay together."""
+    groups: dict[str | int, list[Sequence[Block]]] = {}
+    for number, blocks in enumerate(sequences):
+        groups.setdefault(_group(blocks) or number, []).append(blocks)
+
+    def work(group: list[Sequence[Block]]) -> int:
+        shared = length([block for block in group[0] if block.picture])
+        return sum(map(length, group)) - shared * (len(group) - 1)
+
+    hands: list[list[Sequence[Block]]] = [[] for _ in range(parts)]
+    loads = [0] * parts
+    for group in sorted(groups.values(), key=work, reverse=True):
+        lightest = loads.index(min(loads))
+        hands[lightest] += group
+        loads[lightest] += work(group)
+    return hands
+
+
 def pack_rows(
     sequences: Sequence[Sequence[Block]],
     positions_of: Callable[[Sequence[Block]], Tensor],
     most_tokens: int,
 ) -> Iterator[Row]:
     """Rows of at most `most_tokens`. A longer sequence gets a row to itself, and is never cut."""
+    if not sequences:
+        return
     row = pack(sequences, positions_of)
     if len(row.ids) <= most_tokens or len(sequences) == 1:
         yield row

@@ -8,8 +8,10 @@ from typing import Any
 from ptok.config import ConfigLike
 from ptok.curriculum import Curriculum
 from ptok.dataset import Dataset
+from ptok.devices import device_count
 from ptok.encoder import Encoder
 from ptok.job import Job
+from ptok.memory import estimate, is_sharded
 
 
 def check(config: ConfigLike, overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -18,13 +20,15 @@ def check(config: ConfigLike, overrides: Sequence[str] = ()) -> dict[str, Any]:
     job.check_trainable()
     encoder, dataset = Encoder(job), Dataset(job, dry=True)
     examples = dataset.training()
-    curriculum = Curriculum(job.tasks, examples, job.schedule, job.config.train)
+    lengths = {t: [total for total, _ in encoder.lengths(t, each)] for t, each in examples.items()}
+    curriculum = Curriculum(job.tasks, examples, job.schedule, job.config.train, lengths)
+    longest, devices = max(map(max, lengths.values())), device_count(job.config.train.devices)
+    sharded = is_sharded(job, longest, devices)
     pools = []
     for task in job.tasks:
-        lengths = encoder.lengths(task.name, examples[task.name])
         for mode in task.modes:
-            pairs = zip(lengths, examples[task.name], strict=True)
-            if own := [total for (total, _), example in pairs if example.mode == mode]:
+            pairs = zip(lengths[task.name], examples[task.name], strict=True)
+            if own := [total for total, example in pairs if example.mode == mode]:
                 pools.append(
                     {
                         "task": task.name,
@@ -42,8 +46,8 @@ def check(config: ConfigLike, overrides: Sequence[str] = ()) -> dict[str, Any]:
             {
                 "name": name,
                 "type": token.entry.name,
-                "rows": token.tokenizer.size + len(token.grammar.markers),
-                "to_fit": token.tokenizer.learned and not token.options.saved,
+                "rows": len(token.new_tokens()),
+                "to_fit": token.tokenizer.learned and not token.ready,
             }
             for name, token in job.tokens.items()
         ],
@@ -52,5 +56,8 @@ def check(config: ConfigLike, overrides: Sequence[str] = ()) -> dict[str, Any]:
         "estimated": dataset.estimated,
         "steps": curriculum.steps,
         "epochs": curriculum.total / curriculum.epoch,
+        "devices": devices,
+        "parallel": None if devices == 1 else "fsdp" if sharded else "ddp",
+        "memory_gb": estimate(job, longest, devices, sharded),
         "stages": job.schedule.stages,
     }

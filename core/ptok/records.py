@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field, PositiveInt, field_validator
 
 from ptok.cache import digest
+from ptok.errors import InputError
 from ptok.options import Options, Part, create
 from ptok.pictures import Picture
 
@@ -28,13 +29,30 @@ class Lazy:
         return cls(digest(value), lambda: value)
 
 
-@dataclass(slots=True)
 class Record:
-    """One picture and what is known about it."""
+    """One picture, or any number of them, and what is known about it."""
 
-    id: str
-    picture: Picture
-    values: dict[str, Lazy] = field(default_factory=dict)
+    __slots__ = ("id", "pictures", "values")
+
+    def __init__(
+        self, id: str, pictures: Picture | Sequence[Picture], values: dict[str, Lazy] | None = None
+    ) -> None:
+        self.id, self.values = id, values or {}
+        self.pictures = (pictures,) if isinstance(pictures, Picture) else tuple(pictures)
+
+    @property
+    def picture(self) -> Picture:
+        """The first, which labels belong to."""
+        if not self.pictures:
+            raise InputError(f"{self.id} has no image.")
+        return self.pictures[0]
+
+    @property
+    def key(self) -> str:
+        """Records with equal keys stay on one side of a split."""
+        if self.pictures:
+            return self.pictures[0].key
+        return digest([value.key for value in self.values.values()])
 
 
 class SourceOptions(Options):

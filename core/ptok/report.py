@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
-import base64
-import io
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
-from PIL import Image
 
+from ptok.ablation import ABLATIONS
 from ptok.files import read_json_lines, write_text
+from ptok.pages import inline, render
 from ptok.predictions import Prediction
 from ptok.run import Run
-from ptok.scores import grouped
+from ptok.scores import grouped, paired
 
 _SHOWN = 6  # examples for each task and mode
 _WIDTH, _HEIGHT = 400, 160  # of a chart's plot
-
-
-def _inline(image: Image.Image) -> str:
-    image, file = image.convert("RGB"), io.BytesIO()
-    image.thumbnail((336, 336))
-    image.save(file, "JPEG", quality=88)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
 
 
 def _card(run: Run, prediction: Prediction) -> dict[str, Any]:
@@ -47,7 +38,7 @@ def _card(run: Run, prediction: Prediction) -> dict[str, Any]:
     return {
         "prediction": prediction,
         "output": run.spell(prediction.reply),
-        "figures": [(caption, _inline(image)) for caption, image in figures],
+        "figures": [(caption, inline(image)) for caption, image in figures],
     }
 
 
@@ -58,6 +49,17 @@ def _gallery(run: Run, predictions: Sequence[Prediction]) -> dict[str, list[dict
         title: [_card(run, p) for p in group[:: max(1, len(group) // _SHOWN)][:_SHOWN]]
         for title, group in grouped(shown, lambda p: f"{p.task}, {p.example.mode}")
     }
+
+
+def _ablations(predictions: Sequence[Prediction]) -> list[dict[str, Any]]:
+    thought = [p for p in predictions if p.example.mode == "cot"]
+    own = {(p.task, p.example.id): bool(p.right) for p in thought if p.arm == "model"}
+    return [
+        {"task": task, "arm": arm}
+        | paired([(own[task, p.example.id], bool(p.right)) for p in group])
+        for (task, arm), group in grouped(thought, lambda p: (p.task, p.arm))
+        if arm in ABLATIONS
+    ]
 
 
 def _bins(steps: list[dict[str, Any]], most: int) -> list[list[dict[str, Any]]]:
@@ -96,19 +98,19 @@ def _training(steps: list[dict[str, Any]]) -> dict[str, Any]:
 def write_report(
     path: Path, run: Run, results: dict[str, Any], predictions: Sequence[Prediction]
 ) -> None:
-    steps = [step for _, step in read_json_lines(run.folder.metrics)] if run.folder else []
-    pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    pages.filters["percent"] = "{:.1%}".format
-    page = pages.get_template("report.html.jinja").render(
-        title=run.folder.path.resolve().name if run.folder else run.job.config.model,
+    folder = run.folder
+    logs = (folder.metrics, folder.validation) if folder else ()
+    steps, validation = [[line for _, line in read_json_lines(log)] for log in logs] or ([], [])
+    page = render(
+        "report",
+        title=folder.path.resolve().name if folder else run.job.config.model,
         model=run.job.config.model,
         tokens=run.job.tokens,
+        data=folder.read_manifest()["data"] if folder else [],
         results=results,
+        ablations=_ablations(predictions),
         training=_training(steps) if steps else None,
+        validation=validation[:: -max(1, len(validation) // 12)][::-1],
         gallery=_gallery(run, predictions),
         width=_WIDTH,
         height=_HEIGHT,

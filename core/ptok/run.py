@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
+from ptok import bottleneck, checkpoints, ranks
 from ptok.answers import read_answer
-from ptok.backbone import Block
-from ptok.decoding import Engine, Reply, Request
-from ptok.encoder import length
+from ptok.backbone import length
+from ptok.console import track
+from ptok.decoding import Engine, Request
+from ptok.encoder import Encoder
 from ptok.errors import InputError, suggest, try_each
-from ptok.examples import INSTRUCTIONS, Example
+from ptok.examples import Example
 from ptok.files import read_json, unused_path
 from ptok.folder import RunFolder
 from ptok.job import Job
 from ptok.machine import Written
+from ptok.memory import is_sharded
 from ptok.model import Model
 from ptok.pictures import Picture
+from ptok.replies import Reply
+from ptok.tasks import INSTRUCTIONS
+from ptok.trained import changes_base
 from ptok.vocabulary import Vocabulary
 
 ImageLike = str | Path | Image.Image | Picture
@@ -62,17 +69,18 @@ class Answer:
 class Run:
     """Weights load on first use. `folder` is None for a base model."""
 
-    def __init__(self, job: Job, folder: RunFolder | None, model: Model | None = None) -> None:
+    def __init__(
+        self, job: Job, folder: RunFolder | None, model: Model | None = None, weights: str = "live"
+    ) -> None:
         self.job, self.folder, self._model = job, folder, model
-        self.reply_limit = _SPARE_TOKENS + (
-            folder.read_manifest()["longest_response"] if folder else 64
-        )
+        self.weights = checkpoints.chosen(folder, weights) if folder and not model else None
+        longest = folder.read_manifest()["longest_response"] if folder else 64
+        self.reply_limit = longest + _SPARE_TOKENS
 
     @classmethod
-    def open(cls, folder: RunFolder) -> Run:
+    def open(cls, folder: RunFolder, weights: str = "live") -> Run:
         folder.read_manifest()
-        if not folder.weights.exists():
-            raise InputError(f"{folder.path} has not finished training. `ptok train` resumes it.")
+        checkpoints.chosen(folder, weights)
         job = Job(folder.config)
         for name, path in folder.tokenizers(job).items():
             job.tokens[name].tokenizer.load(path)
@@ -81,20 +89,26 @@ class Run:
                 f"The installed plugins give other tokens than {folder.vocabulary} lists. "
                 f"Install the versions in {folder.manifest}."
             )
-        return cls(job, folder)
+        return cls(job, folder, weights=weights)
 
     @property
     def model(self) -> Model:
         if self._model is None:
-            model = Model(self.job.backbone, self.job.tokens, self.job.config)
-            if self.folder:
-                model.restore(self.folder.weights)
+            job, trains = self.job, self.folder is not None
+            sharded = is_sharded(job, self.reply_limit, ranks.size())
+            model = Model(job.backbone, job.tokens, job.config, trains=trains, sharded=sharded)
+            if self.weights:
+                model.restore(self.weights)
             self._model = model
         return self._model
 
     @cached_property
     def engine(self) -> Engine:
         return Engine(self.model)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.job, loaded=True)
 
     @property
     def results(self) -> dict[str, Any]:
@@ -104,31 +118,79 @@ class Run:
         paths = {"run": str(self.folder.path), "report": str(self.folder.path / "report.html")}
         return read_json(self.folder.results) | paths
 
-    def request(
-        self, example: Example, limit: int | None = None, start: Sequence[int] = (), **options: Any
-    ) -> Request:
-        """`start` has ids that the reply begins with."""
-        backbone = self.job.backbone
-        prompt = [*backbone.layout(example.prompt, None), Block(tuple(start))]
-        if length(prompt) >= backbone.context:
+    @contextmanager
+    def untrained(self) -> Iterator[Run]:
+        """The base model: this one with its adapter off, or else a second copy."""
+        config = self.job.config
+        if self.folder and changes_base(config.train):
+            kept = {"model", "backbone", "precision", "cache"}
+            train = {"parallel": "fsdp" if self.model.sharded else "ddp"}
+            sections = {"train": train, "eval": {"batch_size": config.eval.batch_size}}
+            yield Run(Job(config.model_dump(include=kept) | sections), None)
+        else:
+            with self.model.without_adapter():
+                yield self
+
+    def prepare(self, examples: Iterable[Example]) -> None:
+        with self.model.apart():
+            self.model.features.prepare(p for example in examples for p in example.pictures)
+
+    def request(self, example: Example, limit: int | None = None, **options: Any) -> Request:
+        prompt, context = self.encoder.prompt(example), self.job.backbone.context
+        if length(prompt) >= context:
             raise InputError(
                 f"The question '{example.id}' has {length(prompt)} tokens; "
-                f"the model's context is {backbone.context}."
+                f"the model's context is {context}."
             )
+        options = {"constrained": self.job.config.reasoning.constrained, **options}
         return Request(prompt, limit or self.reply_limit, **options)
+
+    def generate(
+        self, examples: Sequence[Example], requests: Sequence[Request], title: str = "Answering"
+    ) -> list[Reply]:
+        """The replies in order. Each rank decodes its share."""
+        config, engine = self.job.config, self.engine
+
+        def decode(batch: Sequence[Request]) -> Iterator[Reply]:
+            replies = engine.generate(batch, config.eval.batch_size)
+            return iter(track(replies, title, len(batch), smoothing=0))
+
+        def work(own: Sequence[int]) -> list[Reply]:
+            batch = [requests[index] for index in own]
+            with self.model.apart():
+                if config.reasoning.bottleneck == "none" or not any(r.spans for r in batch):
+                    return list(decode(batch))
+                contexts = [self.encoder.context(examples[index]) for index in own]
+                return [
+                    engine.reply(*each) for each in bottleneck.generate(batch, contexts, decode)
+                ]
+
+        return ranks.in_shares(work, range(len(requests)))
 
     def spell(self, reply: Reply) -> str:
         def spelled(span: Written) -> str:
             token = self.job.tokens[span.token]
-            if span.cut:
-                return (token.grammar.start or "") + "".join(map(token.spelling, span.codes))
-            return token.spell(span.codes)
+            if not span.cut:
+                return token.spell(span.codes)
+            names = {i: spelling for spelling, i in self.model.vocabulary.ids.items()}
+            ids = reply.ids[span.start : span.stop]
+            return "".join(names.get(i) or self.job.backbone.decode_text([i]) for i in ids)
 
         return "".join(p if isinstance(p, str) else spelled(p) for p in reply.parts).strip()
 
     def decode(self, span: Written) -> Any:
         """The span's value, or None if it was cut."""
         return None if span.cut else self.job.tokens[span.token].decoder.decode([span.codes])[0]
+
+    def answer(self, example: Example, reply: Reply) -> Answer:
+        pictures, thoughts = example.pictures, []
+        canvas = pictures[0].load() if pictures and reply.spans else None
+        for span in reply.spans:
+            value, size = self.decode(span), self.job.tokens[span.token].decoder.canvas
+            draw = self.job.representations[span.token].draw
+            picture = None if span.cut else draw(value, canvas or Image.new("RGB", size, "white"))
+            thoughts.append(Thought(span.token, span.codes, value, picture))
+        return Answer(read_answer(reply.words), self.spell(reply), thoughts, reply.cut)
 
     def ask(
         self,
@@ -140,11 +202,12 @@ class Run:
         temperature: float = 0,
         seed: int = 0,
         max_tokens: int | None = None,
+        constrained: bool | None = None,
     ) -> Answer:
         """Answer a question. `think` names a token type that the reply must open with."""
         job = self.job
         known = {m: task.instructions for task in job.tasks[::-1] for m in task.difficulties}
-        known = known or dict.fromkeys(("cot", "direct"), INSTRUCTIONS)
+        known = dict.fromkeys(("cot", "direct"), INSTRUCTIONS) | known
         if mode not in known:
             raise InputError(f"Unknown mode '{mode}'. {suggest(mode, known)}")
         if think is not None and think not in job.tokens:
@@ -155,26 +218,28 @@ class Run:
             raise InputError("The temperature must be 0 or more, and the token limit 1 or more.")
         pictures = try_each(Picture.of, [images] if isinstance(images, ImageLike) else images)
         example = Example(question[:40], mode, (*pictures, question)).asked(mode, known[mode])
-        request = self.request(
-            example, max_tokens, temperature=temperature, seed=seed, opening=think
-        )
-        (reply,) = self.engine.generate([request])
-        canvas = pictures[0].load() if pictures else Image.new("RGB", (336, 336), "white")
-        thoughts = []
-        for span in reply.spans:
-            value = self.decode(span)
-            picture = None if span.cut else job.representations[span.token].draw(value, canvas)
-            thoughts.append(Thought(span.token, span.codes, value, picture))
-        return Answer(read_answer(reply.words), self.spell(reply), thoughts, reply.cut)
+        request = self.request(example, max_tokens, temperature=temperature, seed=seed)
+        if constrained is not None:
+            request = replace(request, constrained=constrained)
+        if think:
+            lead = self.model.vocabulary.fixed_ids(think, 1)[0]
+            opening = None if job.tokens[think].in_text else think
+            request = replace(request, start=lead, opening=opening)
+        return self.answer(example, *self.generate([example], [request]))
 
 
-def load(run: str | Path) -> Run:
-    """Open a run folder, or a base model by its name or folder."""
+def load(run: str | Path, weights: str = "live") -> Run:
+    """Open a run folder, or a base model by its name or folder.
+
+    `weights` is `live`, `ema`, or `best` for the checkpoint with the lowest validation loss.
+    """
     folder = RunFolder(run)
     if folder.manifest.exists():
-        return Run.open(folder)
+        return Run.open(folder, weights)
     path = folder.path
     is_local = path.exists() or (len(path.parts) > 1 and path.parent.exists())
     if is_local and not (path / "config.json").exists():
         raise InputError(f"{path} is not a run folder or a model's folder.")
+    if weights != "live":
+        raise InputError(f"{run} is a base model, and has no '{weights}' weights.")
     return Run(Job({"model": str(run)}), None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from ptok import ranks
 from ptok.config import ConfigLike
 from ptok.console import track
 from ptok.dataset import Dataset
@@ -18,10 +18,9 @@ from ptok.errors import InputError, suggest, try_each
 from ptok.files import read_json, require_empty
 from ptok.job import Job
 from ptok.options import create
+from ptok.registry import plugins
 from ptok.representation import Representation
 from ptok.tokens import SPEC_FILE, PerceptionToken
-
-_CANVAS = 336  # the side of a picture, for values that have no size of their own
 
 
 def fit(
@@ -37,30 +36,34 @@ def fit(
         raise InputError(f"tokens.{token} has nothing to fit: it is fixed, or names a saved one.")
     require_empty(Path(out))
     job.tasks = [task for task in job.tasks if task.token == token]
-    examples = [example for group in Dataset(job).training().values() for example in group]
-    kind.tokenizer.load(fit_tokenizer(job, token, span_values(examples, token)))
-    kind.save(Path(out))
+    with ranks.joined():
+        examples = [example for group in Dataset(job).training().values() for example in group]
+        kind.tokenizer.load(fit_tokenizer(job, token, span_values(examples, token)))
+        ranks.on_main(lambda: kind.save(Path(out)))
     return {"tokenizer": str(out), **kind.tokenizer.statistics()}
 
 
-def _open(token: str | Path) -> tuple[PerceptionToken, Representation]:
-    folder = Path(token)
-    if saved := (folder / SPEC_FILE).exists():
-        kind = create("token", read_json(folder / SPEC_FILE), str(folder))
-    elif len(folder.parts) > 1:
-        raise InputError(f"{folder} is not a saved tokenizer: it has no {SPEC_FILE}.")
+def open_token(token: str | Path) -> tuple[PerceptionToken, Representation]:
+    path = Path(token)
+    if (path / SPEC_FILE).exists():
+        spec = read_json(path / SPEC_FILE) | {"saved": path}
+    elif names := [e.name for e in plugins().of_kind("token") if e.load().accepts(path)]:
+        spec = {"type": names[0], "saved": path}
+    elif len(path.parts) > 1:
+        raise InputError(f"{path} is not a saved tokenizer: it has no {SPEC_FILE}.")
     else:
-        kind = create("token", {"type": str(token)})
-    if kind.tokenizer.learned and not saved:
+        spec = {"type": str(token)}
+    kind = create("token", spec, str(token))
+    if kind.ready and kind.tokenizer.learned:
+        kind.tokenizer.load(kind.ready)
+    elif kind.tokenizer.learned:
         raise InputError(f"{token} has to be fitted. Give the folder that `ptok fit` wrote.")
-    if saved:
-        kind.tokenizer.load(folder)
     return kind, create("representation", {"type": kind.representation})
 
 
 def encode(token: str | Path, files: Sequence[str | Path]) -> list[str]:
     """Each file's span, as text. `token` is a registered type or a saved tokenizer's folder."""
-    kind, representation = _open(token)
+    kind, representation = open_token(token)
 
     def spell(file: str | Path) -> str:
         (codes,) = kind.tokenizer.encode([representation.read(Path(file))])
@@ -73,18 +76,13 @@ def encode(token: str | Path, files: Sequence[str | Path]) -> list[str]:
 
 def decode(token: str | Path, spans: Sequence[str], out: str | Path) -> list[Path]:
     """Span N becomes N.png and N.npy in `out`. Gives the pictures' paths."""
-    kind, representation = _open(token)
+    kind, representation = open_token(token)
     grammar, folder = kind.grammar, Path(out)
-    known = {kind.spelling(code): code for code in range(kind.tokenizer.size)}
 
     def read(number: int) -> list[int]:
-        found = [s for s in re.findall(r"<[^<>]*>", spans[number]) if s not in grammar.markers]
-        if strange := [spelling for spelling in found if spelling not in known]:
-            raise InputError(f"Span {number} holds {strange[0]}, no token of {kind.entry.name}.")
-        codes = [known[spelling] for spelling in found]
-        fault = grammar.fault(codes)
-        if not fault and not codes and spans[number].strip():
-            fault = "it has no codes"
+        found = kind.find(spans[number])
+        codes = [code for *_, each in found for code in each]
+        fault = grammar.fault(codes) if found or not spans[number].strip() else "it holds no span"
         if fault:
             raise InputError(f"Span {number} does not fit {kind.entry.name}: {fault}.")
         return codes
@@ -98,8 +96,6 @@ def decode(token: str | Path, spans: Sequence[str], out: str | Path) -> list[Pat
     for number, codes in enumerate(track(parsed, "Decoding")):
         (value,) = kind.decoder.decode([codes])
         np.save(folder / f"{number}.npy", value)
-        side = getattr(kind.options, "size", _CANVAS)
-        representation.draw(value, Image.new("RGB", (side, side), "white")).save(
-            folder / f"{number}.png"
-        )
+        canvas = Image.new("RGB", kind.decoder.canvas, "white")
+        representation.draw(value, canvas).save(folder / f"{number}.png")
     return [folder / f"{number}.png" for number in range(count)]

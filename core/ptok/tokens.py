@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -52,6 +53,11 @@ class Tokenizer(ABC):
 class Decoder(ABC):
     """Codes to values, which the token type's representation can draw and compare."""
 
+    @property
+    def canvas(self) -> tuple[int, int]:
+        """The size to draw a value at, where it belongs to no picture."""
+        return 336, 336
+
     @abstractmethod
     def decode(self, spans: Sequence[Sequence[int]]) -> list[Any]: ...
 
@@ -68,7 +74,7 @@ class TokenOptions(Options):
     features: bool = True
     soft_targets: bool = True
     decoys: float = Field(default=0, ge=0, le=1)  # the share of lone spans fed another's codes
-    saved: ConfigPath | None = None  # a fitted tokenizer's folder
+    saved: ConfigPath | None = None  # a fitted tokenizer
 
 
 class PerceptionToken(Part, ABC):
@@ -77,6 +83,8 @@ class PerceptionToken(Part, ABC):
     options: TokenOptions
     representation: ClassVar[str]  # the registered name of what it encodes
     default_prefix: ClassVar[str]
+    in_text: ClassVar[bool] = False  # its spellings are ordinary text, and it has no new rows
+    why_no_export: ClassVar[str] = ""  # set this if plain transformers could not write its spans
 
     tokenizer: Tokenizer
     decoder: Decoder
@@ -84,6 +92,16 @@ class PerceptionToken(Part, ABC):
     @property
     def prefix(self) -> str:
         return self.options.prefix or self.default_prefix
+
+    @classmethod
+    def accepts(cls, path: Path) -> bool:
+        """Is this a checkpoint from elsewhere that the tokenizer's `load` reads?"""
+        return False
+
+    @property
+    def ready(self) -> Path | None:
+        """Where a learned tokenizer loads from. None if it has to be fitted."""
+        return self.options.saved
 
     @property
     @abstractmethod
@@ -96,13 +114,32 @@ class PerceptionToken(Part, ABC):
     def spelling(self, code: int) -> str:
         return f"<{self.prefix}_{code}>"
 
+    def new_tokens(self) -> list[str]:
+        """The spellings that get rows: codes, then markers."""
+        codes = map(self.spelling, range(self.tokenizer.size))
+        return [] if self.in_text else [*codes, *self.grammar.markers]
+
     def spell(self, codes: Sequence[int]) -> str:
         """A span as text."""
         grammar = self.grammar
         return (grammar.start or "") + "".join(map(self.spelling, codes)) + (grammar.end or "")
 
+    def find(self, text: str) -> list[tuple[int, int, list[int]]]:
+        """The inverse of `spell`: (start, stop, codes) for each span in a text, in order, with or
+        without spaces in it. The codes may break the grammar."""
+        known = {self.spelling(code): code for code in range(self.tokenizer.size)}
+        shapes = {re.sub(r"\d+", r"\\d+", re.escape(spelling)) for spelling in known}
+        code = f"(?:{'|'.join(sorted(shapes))})"
+        start, end = (re.escape(marker or "") for marker in (self.grammar.start, self.grammar.end))
+        opening = rf"{start}(?:\s*{code})*" if start else rf"{code}(?:\s*{code})*"
+        return [
+            (*span.span(), [known.get(each, -1) for each in re.findall(code, span[0])])
+            for span in re.finditer(opening + (rf"(?:\s*{end})?" if end else ""), text)
+        ]
+
     def save(self, folder: Path) -> None:
         """The fitted tokenizer, with the config section that builds its token type."""
         with atomic(folder) as scratch:
             write_json(scratch / SPEC_FILE, self.spec() | {"saved": None})
-            self.tokenizer.save(scratch)
+            if self.tokenizer.learned:
+                self.tokenizer.save(scratch)

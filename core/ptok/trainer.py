@@ -2,102 +2,126 @@
 
 from __future__ import annotations
 
-import json
 import math
+import os
 import random
 import time
 from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 
-from ptok import checkpoints
-from ptok.backbone import Block
+from ptok import checkpoints, ranks
+from ptok.backbone import Block, length
 from ptok.config import TrainOptions
 from ptok.console import note, track
 from ptok.curriculum import Curriculum
-from ptok.encoder import Encoder, length
-from ptok.errors import InputError
-from ptok.files import atomic, write_text
+from ptok.encoder import Encoder
+from ptok.errors import InputError, Stopped
 from ptok.folder import RunFolder
 from ptok.model import Model
-from ptok.muon import Muon
-from ptok.packing import pack_rows
-
-
-def _rate(step: int, steps: int, warmup: float) -> float:
-    """The share of the peak rate: a linear warm-up, then a cosine."""
-    rise = math.ceil(warmup * steps)
-    if step < rise:
-        return (step + 1) / rise
-    return 0.5 + 0.5 * math.cos(math.pi * (step - rise) / (steps - rise))
+from ptok.optimizers import Optimizers, rate
+from ptok.packing import deal, pack_rows
+from ptok.signals import stop_requests
+from ptok.tracking import Log
 
 
 class Trainer:
     def __init__(self, model: Model, options: TrainOptions) -> None:
         self.model, self._options = model, options
-        rows = [p for p in (*model.inputs.parameters(), *model.outputs.parameters()) if p.numel()]
-        adapter = [p for p in model.base.parameters() if p.requires_grad]
-        self._parameters, self._peaks = [*adapter, *rows], (options.lr, options.rows_lr)
-        adamw = partial(torch.optim.AdamW, betas=(0.9, 0.98), weight_decay=0, fused=True)
-        optimizers = [Muon(adapter) if options.optimizer == "muon" else adamw(adapter)]
-        optimizers += [adamw(rows)] if rows else []
+        self._optimizers = Optimizers(model.weights(), options)
+        os.environ.pop("ACCELERATE_USE_FSDP", None)  # the model has already acted on it
         # The model sets its own autocast, so that training and decoding share their arithmetic.
-        self._accelerator = Accelerator(mixed_precision="no", device_placement=False)
-        self._prepared, *self._optimizers = self._accelerator.prepare(model, *optimizers)
+        self._accelerator = Accelerator(
+            mixed_precision="no",
+            device_placement=False,
+            cpu=model.device.type == "cpu",
+            kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False)],
+        )
+        self._replicated = ranks.size() > 1 and not model.sharded
+        self._prepared: Any = self._accelerator.prepare(model) if self._replicated else model
 
-    def accumulate(self, sequences: list[list[Block]]) -> tuple[float, int]:
-        """Add a batch's gradients. Gives its mean loss a label, and the tokens computed."""
+    def accumulate(self, sequences: Sequence[Sequence[Block]]) -> tuple[float, int]:
+        """Add the gradients of a batch, which every rank is given whole. Gives its mean loss a
+        label, and the tokens computed."""
+        model = self.model
         labels = length([block for blocks in sequences for block in blocks if block.learn])
-        total, tokens = torch.zeros((), device=self.model.device), 0
-        for row in pack_rows(sequences, self.model.backbone.positions, self._options.row_tokens):
-            loss = self._prepared(row) / labels
-            self._accelerator.backward(loss)
+        own = deal(sequences, ranks.size())[ranks.rank()]
+        rows = list(pack_rows(own, model.backbone.positions, self._options.row_tokens))
+        # Sharded layers need every rank at every pass; DDP needs each at least once.
+        passes = max(ranks.on_each(lambda: len(rows))) if model.sharded else max(1, len(rows))
+        total = torch.zeros((), device=model.device)
+        for number in range(passes):
+            row, weight = (
+                (rows[number], 1 / labels) if number < len(rows) else (model.idle_row(), 0)
+            )
+            waits = self._replicated and number + 1 < passes
+            with self._prepared.no_sync() if waits else nullcontext():
+                loss = self._prepared(row) * weight
+                (loss * ranks.size()).backward()  # the ranks' gradients are averaged
             total += loss.detach()
-            tokens += len(row.ids)
-        return total.item(), tokens
+        sums = ranks.summed(torch.tensor([total.item(), sum(len(row.ids) for row in rows)]))
+        return float(sums[0]), int(sums[1])
 
     def _update(self, step: int, steps: int) -> float:
-        norm = float(self._accelerator.clip_grad_norm_(self._parameters, self._options.clip))
+        norm = self._optimizers.clip()
         if not math.isfinite(norm):
             raise InputError(
-                f"The loss stopped being finite at step {step + 1}. Checkpoints are intact; "
-                "lower train.lr and train.rows_lr, or set precision to fp32."
+                f"The loss stopped being finite at step {step + 1}. Checkpoints are intact. Start "
+                "again with a lower train.lr and train.rows_lr, or with precision set to fp32."
             )
-        for optimizer, peak in zip(self._optimizers, self._peaks, strict=False):
-            optimizer.param_groups[0]["lr"] = peak * _rate(step, steps, self._options.warmup)
-            optimizer.step()
-            optimizer.zero_grad()
+        self._optimizers.step(rate(step, steps, self._options))
         return norm
 
-    def run(self, curriculum: Curriculum, encoder: Encoder, folder: RunFolder) -> None:
-        options, steps = self._options, curriculum.steps
-        if done := checkpoints.restore(folder.checkpoints, self.model, self._optimizers):
+    def run(
+        self,
+        curriculum: Curriculum,
+        encoder: Encoder,
+        folder: RunFolder,
+        validate: Callable[[int], dict[str, Any]] | None,
+    ) -> None:
+        """The last step's checkpoint holds the result."""
+        options, steps, model = self._options, curriculum.steps, self.model
+        if done := checkpoints.restore(folder.checkpoints, model, self._optimizers):
             note(f"Resuming from step {done} of {steps}.")
-        lines = folder.metrics.read_text().splitlines(True) if folder.metrics.exists() else []
-        write_text(folder.metrics, "".join(lines[:done]))
-        self.model.train()
-        bar = track(islice(curriculum.batches(), done, None), "Training", steps, initial=done)
-        with folder.metrics.open("a") as log, torch.random.fork_rng(devices=[]), bar:
-            clock = time.perf_counter()
-            for step, batch in enumerate(bar, done):
-                rng = random.Random(f"{options.seed}/{step}")  # the same after a resume
-                torch.manual_seed(rng.getrandbits(63))
-                loss, tokens = self.accumulate([encoder.sequence(e, rng) for _, e in batch])
-                norm = self._update(step, steps)
-                started, clock = clock, time.perf_counter()
-                line = {"step": step + 1, "loss": loss, "grad_norm": norm, "tokens": tokens}
-                mix = Counter(f"{task}/{example.mode}" for task, example in batch)
-                print(
-                    json.dumps(line | {"seconds": clock - started, "mix": mix}),
-                    file=log,
-                    flush=True,
+        save = partial(
+            checkpoints.save, folder.checkpoints, model=model, optimizers=self._optimizers
+        )
+        batches = islice(curriculum.batches(), done, None)
+        with (
+            Log(folder, done, options.trackers) as log,
+            torch.random.fork_rng(devices=[]),
+            stop_requests() as requests,
+            track(batches, "Training", steps, initial=done) as bar,
+        ):
+            model.train()
+            for step, batch in enumerate(bar, done + 1):
+                started = time.perf_counter()
+                rng = random.Random(f"{options.seed}/{step - 1}")  # the same after a resume
+                torch.manual_seed(rng.getrandbits(62) + ranks.rank())
+                loss, tokens = self.accumulate(
+                    [s for _, e in batch for s in encoder.sequences(e, rng)]
                 )
+                line = {"loss": loss, "grad_norm": self._update(step - 1, steps), "tokens": tokens}
+                mix = Counter(f"{task}/{example.mode}" for task, example in batch)
+                log.step(step, line | {"seconds": time.perf_counter() - started, "mix": mix})
                 bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
-                if (step + 1) % options.save_every == 0 and step + 1 < steps:
-                    checkpoints.save(folder.checkpoints, step + 1, self.model, self._optimizers)
-        self.model.eval()
-        with atomic(folder.weights) as scratch:
-            self.model.save(scratch)
+
+                score = None
+                if validate and (step % options.validate_every == 0 or step == steps):
+                    model.eval()
+                    log.validation(step, found := validate(step))
+                    model.train()
+                    score = found["loss"]
+                stop = max(ranks.on_each(lambda: max(requests, default=0)))
+                if stop or score is not None or step % options.save_every == 0 or step == steps:
+                    save(step, loss=score, keep=options.keep)
+                if stop:
+                    message = f"Stopped after step {step} of {steps}. The same command resumes."
+                    raise Stopped(message, stop)
+        model.eval()

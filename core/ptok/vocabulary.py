@@ -13,7 +13,7 @@ def spellings(tokens: Mapping[str, PerceptionToken]) -> dict[str, str]:
     """Each new token and its owner, in id order: by the config's names, codes before markers."""
     owners: dict[str, str] = {}
     for name, token in sorted(tokens.items()):
-        for spelling in (*map(token.spelling, range(token.tokenizer.size)), *token.grammar.markers):
+        for spelling in token.new_tokens():
             if spelling in owners:
                 raise InputError(
                     f"tokens.{owners[spelling]} and tokens.{name} both spell a token {spelling}. "
@@ -24,34 +24,39 @@ def spellings(tokens: Mapping[str, PerceptionToken]) -> dict[str, str]:
 
 
 class Vocabulary:
-    def __init__(self, tokens: Mapping[str, PerceptionToken], backbone: Backbone) -> None:
-        self.tokens = dict(sorted(tokens.items()))
-        self.grammars = {name: token.grammar for name, token in self.tokens.items()}
-        self.encode_text = backbone.encode_text
-        self.base = backbone.table_size
-        self.ids = {spelling: i for i, spelling in enumerate(spellings(tokens), self.base)}
+    """`tokens` are the types that have rows; `in_text` are those written in ordinary text."""
+
+    def __init__(
+        self, tokens: Mapping[str, PerceptionToken], backbone: Backbone, base: int | None = None
+    ) -> None:
+        self.tokens = {name: t for name, t in sorted(tokens.items()) if not t.in_text}
+        self.in_text = {name: t for name, t in sorted(tokens.items()) if t.in_text}
+        self.grammars = {name: token.grammar for name, token in tokens.items()}
+        self.encode_text, self.decode_text = backbone.encode_text, backbone.decode_text
+        self.base = base or backbone.table_size
+        owners = spellings(tokens)
+        self._owners = list(owners.values())
+        self.ids = {spelling: i for i, spelling in enumerate(owners, self.base)}
         self.size = self.base + len(self.ids)
         # The id of each type's code 0.
         self.first = {name: self.ids[token.spelling(0)] for name, token in self.tokens.items()}
 
+    def owner(self, token_id: int) -> str:
+        return self._owners[token_id - self.base]
+
     def fixed_ids(self, name: str, number: int) -> list[tuple[int, ...]]:
-        """The ids that follow each code of an item."""
-        return [
-            self.encode_text(text) if text else ()
-            for text in self.grammars[name].fixed_text(number)
-        ]
+        """The ids that lead an item, and those that follow each of its codes."""
+        return [self.encode_text(text) for text in self.grammars[name].fixed_text(number)]
 
     def write(self, name: str, codes: Sequence[int]) -> tuple[int, ...]:
-        grammar, first = self.grammars[name], self.first[name]
+        grammar = self.grammars[name]
         if fault := grammar.fault(codes):
             raise InputError(f"a span does not fit tokens.{name}: {fault}.")
-        ids = [self.ids[grammar.start]] if grammar.start else []
-        width = len(grammar.slots)
-        for number, start in enumerate(range(0, len(codes), width), 1):
-            for code, fixed in zip(
-                codes[start : start + width], self.fixed_ids(name, number), strict=True
-            ):
-                ids += [first + code, *fixed]
-        if grammar.end:
-            ids.append(self.ids[grammar.end])
-        return tuple(ids)
+        if name in self.in_text:
+            spell = self.in_text[name].spelling
+            pieces = (p if isinstance(p, str) else spell(p) for p in grammar.pieces(codes))
+            return self.encode_text((grammar.start or "") + "".join(pieces) + (grammar.end or ""))
+        ids, first = [self.ids[grammar.start]] if grammar.start else [], self.first[name]
+        for piece in grammar.pieces(codes):
+            ids += self.encode_text(piece) if isinstance(piece, str) else [first + piece]
+        return (*ids, self.ids[grammar.end]) if grammar.end else tuple(ids)

@@ -36,9 +36,7 @@ class Detector(ptok.Specialist):
         name, wanted = self.options.model, self.options.categories
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         if type(config) in transformers.MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING:
-            if not wanted:
-                raise ptok.InputError(f"'{name}' has an open vocabulary. List its `categories`.")
-            return wanted, True
+            return wanted or [], True
         if type(config) not in transformers.MODEL_FOR_OBJECT_DETECTION_MAPPING:
             raise ptok.InputError(f"'{name}' is not an object detector.")
         known = sorted(set(config.id2label.values()) - {"N/A"})
@@ -50,8 +48,14 @@ class Detector(ptok.Specialist):
     def _digest(self) -> str:
         return ptok.digest(ptok.model_digest(self.options.model), self.spec(), self._vocabulary)
 
+    def _categories(self, record: ptok.Record) -> list[str]:
+        if not self._vocabulary[0] and "subject" not in record.values:
+            name = self.options.model
+            raise ptok.InputError(f"'{name}' has an open vocabulary. List its `categories`.")
+        return self._vocabulary[0] or [record.values["subject"].load()]
+
     def key(self, record: ptok.Record) -> str:
-        return ptok.digest(self._digest, record.picture.key)
+        return ptok.digest(self._digest, self._categories(record), record.picture.key)
 
     def stand_in(self) -> dict[str, np.ndarray]:
         rng = np.random.default_rng(0)
@@ -64,17 +68,19 @@ class Detector(ptok.Specialist):
         name = self.options.model
         task = "zero-shot-object-detection" if self._vocabulary[1] else "object-detection"
         try:
-            return pipeline(task, name, device=ptok.pick_device(), dtype=torch.float32)
+            return pipeline(
+                task, name, device=ptok.pick_device(), dtype=torch.float32, trust_remote_code=False
+            )
         except (ImportError, OSError, ValueError) as error:
             raise ptok.InputError(
                 f"'{name}' does not load: {' '.join(str(error).split())}"
             ) from None
 
     def label(self, records: Sequence[ptok.Record]) -> list[dict[str, np.ndarray]]:
-        return [self._objects(record.picture) for record in records]
+        return [self._objects(record.picture, self._categories(record)) for record in records]
 
-    def _objects(self, picture: ptok.Picture) -> dict[str, np.ndarray]:
-        (categories, is_open), threshold = self._vocabulary, self.options.threshold
+    def _objects(self, picture: ptok.Picture, categories: list[str]) -> dict[str, np.ndarray]:
+        is_open, threshold = self._vocabulary[1], self.options.threshold
         lowest = min(threshold, self.options.doubt or 1)
         labels = {"candidate_labels": categories} if is_open else {}
         found = self._pipeline(picture.load(), threshold=lowest, **labels)

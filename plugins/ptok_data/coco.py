@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 import ptok
 from ptok_data.images import sample
@@ -71,17 +71,10 @@ class Coco(ptok.Source):
         if not isinstance(file, dict) or not isinstance(file.get(section), list):
             raise ptok.InputError(f"{path} is not in COCO's format: it has no list '{section}'.")
 
-        def row(index: int) -> BaseModel:
-            try:
-                return kind.model_validate(file[section][index])
-            except ValidationError as error:
-                problem = error.errors()[0]
-                key = "".join(f".{step}" for step in problem["loc"])
-                raise ptok.InputError(
-                    f"{path}, {section}[{index}]{key}: {problem['msg']}."
-                ) from None
-
-        return ptok.try_each(row, range(len(file[section])))
+        rows = enumerate(file[section])
+        return ptok.try_each(
+            lambda r: ptok.parse_row(kind, r[1], f"{path}, {section}[{r[0]}]"), rows
+        )
 
     def records(self) -> list[ptok.Record]:
         path, file = self.options.annotations, ptok.read_json(self.options.annotations)
@@ -106,14 +99,13 @@ class Coco(ptok.Source):
             by_image[row.image_id].append(row)
 
         ptok.try_each(file_under_image, range(len(annotations)))
-        chosen = ptok.track(sample(images, self.options.limit), "Reading images")
+        chosen = sample(images, self.options.limit)
+        pictures = ptok.read_pictures([self.options.images / self._name(each) for each in chosen])
         boxes = ptok.create("representation", {"type": "boxes"})
         empty = dict.fromkeys(names.values(), _NONE)
         scope = ptok.digest(list(empty))
 
-        def record(image: _Image) -> ptok.Record:
-            name = self._name(image)
-            picture = ptok.Picture.of(self.options.images / name)
+        def record(image: _Image, picture: ptok.Picture) -> ptok.Record:
             size = (image.width, image.height) if image.width and image.height else None
             turn = picture.turn_for(size, self.options.frame)
             swapped = turn is not None and picture.orientation > 4
@@ -125,9 +117,9 @@ class Coco(ptok.Source):
             zeros = empty if absent is None else dict.fromkeys(absent, _NONE)
             key = ptok.digest(scope, absent, found, crowded + incomplete)
             objects = ptok.Lazy(key, partial(_objects, zeros, found, crowded + incomplete))
-            return ptok.Record(name, picture, {"objects": objects})
+            return ptok.Record(self._name(image), picture, {"objects": objects})
 
-        return ptok.try_each(record, chosen)
+        return ptok.try_each(lambda pair: record(*pair), zip(chosen, pictures, strict=True))
 
 
 class Lvis(Coco):

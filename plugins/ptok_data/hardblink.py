@@ -1,14 +1,19 @@
-"""HardBLINK, laid out as AURORA released it: `images`, `questions` and `answers`."""
+"""HardBLINK, laid out as AURORA released it: `images`, `questions` and `answers`.
+
+Two more are optional: `depth` with each photo's map, and `markers.jsonl` with the points.
+"""
 
 from __future__ import annotations
 
 import re
-from itertools import chain, zip_longest
 from pathlib import Path
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, ClassVar
+
+from pydantic import BaseModel
 
 import ptok
+from ptok_data.choices import in_turn
 
 _QUESTIONS = "questions/blink_*pointscenter_questions.jsonl"
 
@@ -30,19 +35,34 @@ def _rows(path: Path, *keys: str) -> dict[str, tuple[str, Any]]:
     return rows
 
 
+class _Markers(BaseModel):
+    image: str
+    points: dict[str, tuple[float, float]]
+
+
+def _points(file: Path) -> dict[str, list[tuple[float, float]]]:
+    lines = ptok.read_json_lines(file) if file.exists() else []
+    rows = ptok.try_each(lambda line: ptok.parse_row(_Markers, line[1], line[0]), lines)
+    return {row.image: [row.points[letter] for letter in sorted(row.points)] for row in rows}
+
+
+def _truth(file: Path) -> tuple[ptok.Span, ...]:
+    if not file.is_file():
+        return ()
+    read = ptok.create("representation", {"type": "depth"}).read
+    return (ptok.Span("", ptok.Lazy(ptok.digest(file.read_bytes()), lambda: read(file))),)
+
+
 class HardBlink(ptok.Benchmark):
-    task = "relative-depth"
+    tasks: ClassVar = {"depth": "relative-depth"}
 
     @classmethod
     def accepts(cls, path: Path) -> bool:
         return any(path.glob(_QUESTIONS))
 
-    def questions(self, path: Path | None, limit: int | None) -> list[ptok.Example]:
-        if path is None:
-            raise ptok.InputError(
-                "HardBLINK is not on a hub. Give the path of its folder, which holds images, "
-                "questions and answers; github.com/mahtabbigverdi/Aurora-perception has it."
-            )
+    def questions(self, limit: int | None) -> dict[str, list[ptok.Example]]:
+        path = self.path
+        markers = _points(path / "markers.jsonl")
         splits, answers = [], {}
         for file in sorted(path.glob(_QUESTIONS)):
             points = int(re.sub(r"\D", "", file.name) or 0)
@@ -59,9 +79,14 @@ class HardBlink(ptok.Benchmark):
             place, truth = answers[points][number]
             if (answer := ptok.read_answer(truth["text"], letters)) is None:
                 raise ptok.InputError(f"{place} names none of the points {', '.join(letters)}.")
-            picture = ptok.Picture.of(path / "images" / f"blink{points}pointscenter" / row["image"])
-            prompt, split = (picture, row["text"]), f"{points} points"
-            return ptok.Example(f"{points}/{number}", "", prompt, (), answer, letters, split)
+            image, text = f"images/blink{points}pointscenter/{row['image']}", row["text"]
+            picture = ptok.Picture.of(path / image)
+            if self.options.choices:
+                text += "".join(f"\n({letter}) Point {letter}" for letter in letters)
+            width, height = picture.size
+            places = [((x + 0.5) / width, (y + 0.5) / height) for x, y in markers.get(image, ())]
+            name, truths = f"{points}/{number}", _truth(path / "depth" / row["image"])
+            split = f"{points} points"
+            return ptok.Example(name, "", (picture, text), truths, answer, letters, split, places)
 
-        in_turn = [row for row in chain.from_iterable(zip_longest(*splits)) if row]
-        return ptok.try_each(example, in_turn[:limit])
+        return {"depth": ptok.try_each(example, in_turn(splits, limit))}

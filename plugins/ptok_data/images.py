@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -29,10 +28,8 @@ class Images(ptok.Source):
         folder = self.options.images
         if not (paths := ptok.image_files(folder)):
             raise ptok.InputError(f"{folder} holds no images.")
-
-        def record(path: Path) -> ptok.Record:
-            return ptok.Record(path.relative_to(folder).as_posix(), ptok.Picture.of(path))
-
-        return ptok.try_each(
-            record, ptok.track(sample(paths, self.options.limit), "Reading images")
-        )
+        paths = sample(paths, self.options.limit)
+        return [
+            ptok.Record(path.relative_to(folder).as_posix(), picture)
+            for path, picture in zip(paths, ptok.read_pictures(paths), strict=True)
+        ]

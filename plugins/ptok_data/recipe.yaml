@@ -2,7 +2,7 @@
 model: HuggingFaceTB/SmolVLM-256M-Instruct
 
 tokens:
-  depth: {type: depth-vqvae}             # fitted on your depth maps; `saved:` loads a fitted one
+  depth: {type: depth-vqvae}             # comes fitted; `fit_steps: 2000` fits one on your maps
   boxes: {type: box-pixels, bins: 336}
 
 data:

@@ -4,6 +4,12 @@ from pathlib import Path
 
 import ptok
 
+_RECIPES = {
+    "depth": "depth from a folder of photos",
+    "aurora-depth": "the paper's depth recipe, on LLaVA-1.5-13B",
+    "aurora-plus": "the paper's model and data, with ptok's defaults",
+}
+
 
 @ptok.hookimpl
 def ptok_register(registry: ptok.Registry) -> None:
@@ -13,4 +19,6 @@ def ptok_register(registry: ptok.Registry) -> None:
     add("specialist", "depth-model", "ptok_depth.model:DepthModel", "any transformers depth model")
     add("specialist", "depth-files", "ptok_depth.files:DepthFiles", "PNG, NPY or PFM depth maps")
     add("task", "relative-depth", "ptok_depth.task:RelativeDepth", "which marked point is closest")
-    add("recipe", "depth", Path(__file__).with_name("recipe.yaml"), "depth from a folder of photos")
+    add("command", "markers", "ptok_depth.commands:markers", "a HardBLINK-style set from photos")
+    for name, summary in _RECIPES.items():
+        add("recipe", name, Path(__file__).with_name("recipes") / f"{name}.yaml", summary)

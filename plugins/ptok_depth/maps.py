@@ -53,16 +53,18 @@ def _pixels(path: Path) -> np.ndarray:
     rgb = np.asarray(image.convert("RGB"))
     if np.ptp(rgb, axis=2).max() > 8:
         raise ValueError("it is in colour, and a colour scale cannot be undone")
-    return rgb[..., 0]
+    return rgb[..., 2]  # the channel that AURORA reads
 
 
-def read_depth(path: Path, larger: Larger) -> np.ndarray:
+def read_depth(path: Path, larger: Larger, stretch: bool = True) -> np.ndarray:
+    """Without `stretch`, an 8-bit picture keeps its own levels."""
     try:
         values = _pixels(path)
         if values.ndim != 2:
             raise ValueError(f"its shape is {values.shape}")
         if values.dtype == np.uint8:  # a picture of depth, with no unit and no holes
-            return relative(values if larger == "nearer" else 255 - values, "nearer")
+            values = values if larger == "nearer" else 255 - values
+            return relative(values, "nearer") if stretch else values.astype(np.float32) / 255
         if values.dtype == np.uint16:
             return relative(np.where((values == 0) | (values == 65535), np.nan, values), larger)
         return relative(values, larger)
@@ -72,7 +74,7 @@ def read_depth(path: Path, larger: Larger) -> np.ndarray:
 
 class Depth(ptok.Representation):
     def read(self, path: Path) -> np.ndarray:
-        return read_depth(path, "nearer")
+        return read_depth(path, "nearer", stretch=False)
 
     def turn(self, value: np.ndarray, turn: Image.Transpose) -> np.ndarray:
         return np.asarray(Image.fromarray(np.asarray(value, np.float32)).transpose(turn))

@@ -19,12 +19,19 @@ _TRIES = 300
 
 
 def choose_points(
-    depth: np.ndarray, count: int, distance: float, gap: float, rng: np.random.Generator
+    depth: np.ndarray,
+    count: int,
+    distance: float,
+    gap: float,
+    rng: np.random.Generator,
+    band: tuple[float, float] = (0, 1),
 ) -> list[Point]:
-    """Up to `count` points, `distance` pixels and `gap` in depth apart, in random order."""
+    """Up to `count` points, `distance` pixels and `gap` in depth apart, in random order.
+    They lie between the shares `band` of the height."""
     side = len(depth)
     points: list[Point] = []
-    low, high = (_RING + 1, -_LABEL[1]), (side - _LABEL[2], side - _RING - 1)
+    top, bottom = np.clip(np.multiply(band, side).astype(int), -_LABEL[1], side - _RING - 1)
+    low, high = (_RING + 1, top), (side - _LABEL[2], max(bottom, top + 1))
     for x, y in rng.integers(low, high, (_TRIES, 2)).tolist():
         ring = depth[y - 2 : y + 3, x - 2 : x + 3]
         # On an edge, a person could not tell which side is meant. Missing depth fails this too.

@@ -11,10 +11,11 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 import ptok
 from ptok_depth.maps import resized
-from ptok_depth.markers import Point, choose_points, marked
+from ptok_depth.markers import choose_points, marked
 
 _Step = Literal["coordinates", "depth"]
 _Count = Annotated[int, Field(ge=2, le=26)]
+_Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class RelativeDepthOptions(ptok.TaskOptions):
@@ -23,21 +24,25 @@ class RelativeDepthOptions(ptok.TaskOptions):
     size: int = Field(default=336, ge=64)  # marked images are squashed to this square
     min_distance: NonNegativeFloat = 20  # pixels between markers
     min_gap: float = Field(default=20, gt=0, lt=255)  # grey levels between their depths
+    band: tuple[_Share, _Share] = (0, 1)  # of the height, where markers may stand
     steps: tuple[_Step, ...] = Field(default=("coordinates", "depth"), min_length=1)
     atomic_prompt: str = "Estimate the depth map."
     prompt: str = "Several points are circled and lettered. Which one is closest to the camera?"
+    point: Annotated[str, ptok.holding("{letter}", "{x}", "{y}")] = "{letter} ({x},{y})"
+    conclusion: Annotated[str, ptok.holding("{answer}")] = " Answer: {answer}"
 
-    @field_validator("markers")
+    @field_validator("markers", "band")
     @classmethod
-    def _ordered(cls, markers: tuple[int, int]) -> tuple[int, int]:
-        if markers[0] > markers[1]:
-            raise ValueError("give the fewest first, as in [2, 5].")
-        return markers
+    def _ordered(cls, bounds: tuple[float, float]) -> tuple[float, float]:
+        if bounds[0] > bounds[1]:
+            raise ValueError("give the lower bound first.")
+        return bounds
 
 
 class RelativeDepth(ptok.CurriculumTask):
     options: RelativeDepthOptions
     representations = needs = ("depth",)
+    tool_hint = "The last image is the depth map, in which brighter is closer."
 
     def examples(
         self, records: Sequence[ptok.Record], rng: np.random.Generator, training: bool
@@ -61,23 +66,34 @@ class RelativeDepth(ptok.CurriculumTask):
         options = self.options
         depth = resized(span.value.load(), (options.size, options.size))
         count = int(rng.integers(*options.markers, endpoint=True))
-        points = choose_points(depth, count, options.min_distance, options.min_gap / 255, rng)
+        points = choose_points(
+            depth, count, options.min_distance, options.min_gap / 255, rng, options.band
+        )
         if len(points) < options.markers[0]:
             return []  # too flat to ask about; it still teaches the map
         letters = tuple(ascii_uppercase[: len(points)])
-        answer = _nearest(depth, points)
-        places = " ".join(f"{n} ({x},{y})" for n, (x, y) in zip(letters, points, strict=True))
+        shares = [((x + 0.5) / options.size, (y + 0.5) / options.size) for x, y in points]
+        answer, pairs = _nearest(depth, shares), zip(letters, points, strict=True)
+        places = " ".join(ptok.filled(options.point, letter=n, x=x, y=y) for n, (x, y) in pairs)
         steps: dict[str, str | ptok.Span] = {"coordinates": places, "depth": span}
-        thinking = (*(steps[step] for step in options.steps), f" Answer: {answer}")
+        thinking = (
+            *(steps[step] for step in options.steps),
+            ptok.filled(options.conclusion, answer=answer),
+        )
         prompt = (marked(record.picture, points, options.size), options.prompt)
         return [
-            ptok.Example(record.id, mode, prompt, response, answer, letters, facts=points)
+            ptok.Example(record.id, mode, prompt, response, answer, letters, facts=shares)
             for mode, response in (("cot", thinking), ("direct", (answer,)))
         ]
 
-    def answer_from(self, example: ptok.Example, value: np.ndarray) -> str:
-        return _nearest(resized(value, (self.options.size, self.options.size)), example.facts)
+    def atomic_prompt(self, question: ptok.Example) -> tuple[str | ptok.Picture, ...]:
+        return question.pictures[0], self.options.atomic_prompt
+
+    def answer_from(self, example: ptok.Example, value: np.ndarray) -> str | None:
+        return _nearest(value, example.facts) if example.facts else None
 
 
-def _nearest(depth: np.ndarray, points: Sequence[Point]) -> str:
-    return ascii_uppercase[np.argmax([depth[y, x] for x, y in points])]
+def _nearest(depth: np.ndarray, points: Sequence[tuple[float, float]]) -> str:
+    """`points` are shares of the width and the height."""
+    x, y = (np.clip(points, 0, 1 - 1e-9) * depth.shape[::-1]).astype(int).T
+    return ascii_uppercase[np.argmax(depth[y, x])]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 from functools import partial
 from pathlib import Path
 
@@ -33,11 +34,15 @@ class Rooms(ptok.Source):
         cache, seed, size = ptok.Cache(), self.options.seed, self.options.size
         code = ptok.digest([Path(__file__).with_name(name).read_bytes() for name in _DRAWN_BY])
         keys = [ptok.digest("room", code, seed, i, size) for i in range(self.options.limit)]
-        missing = [i for i, key in enumerate(keys) if key not in cache]
-        pool = Parallel(-1 if len(missing) > _WORTH_PROCESSES else 1, return_as="generator")
-        files = pool(delayed(_render)((seed, i), size) for i in missing)
-        for i, data in zip(missing, ptok.track(files, "Rooms", len(missing)), strict=True):
-            cache.write(keys[i], data)
+
+        def render(missing: list[int]) -> None:
+            jobs = int(os.environ.get("OMP_NUM_THREADS", -1))  # a launcher sets each rank's share
+            pool = Parallel(jobs if len(missing) > _WORTH_PROCESSES else 1, return_as="generator")
+            files = pool(delayed(_render)((seed, i), size) for i in missing)
+            for i, data in zip(missing, ptok.track(files, "Rooms", len(missing)), strict=True):
+                cache.write(keys[i], data)
+
+        ptok.fill(render, range(len(keys)), lambda i: keys[i] in cache)
         return [_record(f"room-{seed}-{i}", cache.path(key), size) for i, key in enumerate(keys)]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import transformers
 from pydantic import PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 
 import ptok
 from ptok_vlms.base import TransformersBackbone
@@ -33,31 +33,34 @@ class SmolVLM(TransformersBackbone):
     model_types = ("idefics3", "smolvlm")
     vision_attention = "ptok_tile"
 
-    def open(self, model: str) -> None:
-        super().open(model)
-        self._side = self.options.image_size or self.config.vision_config.image_size
+    def picture_settings(self) -> dict[str, Any]:
+        side = self.options.image_size or self.config.vision_config.image_size
         stride = self.config.vision_config.patch_size * self.config.scale_factor
-        if self._side % stride:
+        if side % stride:
             raise ptok.InputError(f"backbone.image_size: this model needs a multiple of {stride}.")
-        self._tokens = (self._side // stride) ** 2
-        self._fence, self._tag = self.processor.tokenizer.convert_tokens_to_ids(
-            ["<fake_token_around_image>", "<global-img>"]
-        )
+        self.processor.image_seq_len = (side // stride) ** 2
+        return {
+            "do_image_splitting": False,
+            "do_resize": False,  # that first resize only prepares for splitting
+            "max_image_size": {"longest_edge": side},
+        }
 
     def picture_blocks(self, picture: ptok.Picture) -> list[ptok.Block]:
+        names = ["<fake_token_around_image>", "<global-img>"]
+        fence, tag = self.processor.tokenizer.convert_tokens_to_ids(names)
         return [
-            ptok.Block((self._fence, self._tag)),
-            ptok.Block((ptok.FILLED,) * self._tokens, picture=picture),
-            ptok.Block((self._fence,)),
+            ptok.Block((fence, tag)),
+            ptok.Block((ptok.FILLED,) * self.processor.image_seq_len, picture=picture),
+            ptok.Block((fence,)),
         ]
 
+    def vision_path(self) -> tuple[list[nn.Module], list[nn.Module]]:
+        return [self.model.model.vision_model], [self.model.model.connector]
+
     def encode_pictures(self, pictures: Sequence[ptok.Picture]) -> list[ptok.Features]:
-        pixels = self.processor.image_processor(
-            [[picture.load()] for picture in pictures],
-            do_image_splitting=False,
-            do_resize=False,  # that first resize only prepares for splitting
-            max_image_size={"longest_edge": self._side},
-            return_tensors="pt",
-        )["pixel_values"]
-        output = self.model.get_image_features(pixels.to(self.model.device), return_dict=True)
-        return [{"embeds": embeds} for embeds in output.pooler_output]
+        pixels = self.pixels([[picture.load()] for picture in pictures])["pixel_values"]
+        output = self.tower[0](pixel_values=pixels[:, 0])
+        return [{"patches": patches} for patches in output.last_hidden_state]
+
+    def project(self, features: ptok.Features) -> ptok.Features:
+        return {"embeds": self.projector[0](features["patches"][None])[0]}

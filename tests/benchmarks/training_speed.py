@@ -25,7 +25,7 @@ def config(options):
     return {
         "model": options.model,
         "tokens": {
-            "depth": {"type": "depth-vqvae", "fit_steps": 100},
+            "depth": {"type": "depth-vqvae"},
             "boxes": {"type": "box-pixels"},
         },
         "data": {"rooms": {"type": "rooms", "limit": options.rooms, "seed": 7, "holdout": 0}},

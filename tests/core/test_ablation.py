@@ -72,7 +72,7 @@ def test_score_and_compare_agree_with_eval(arms):
 def test_impossible_ablations_are_refused(finished, tiny, tmp_path):
     benchmark, folder = save_hardblink(tmp_path), finished.folder.path
     assert "'swapped'" in refused("eval", folder, "--ablate", "swap")
-    assert "only held-out data" in refused("eval", folder, benchmark, "--ablate", "oracle")
+    assert "needs true spans" in refused("eval", folder, benchmark, "--ablate", "oracle")
     assert "nothing to ablate" in refused("eval", tiny, benchmark, "--ablate", "none")
     results = ptok.evaluate(finished, benchmark, ablate="all")
     assert {row["arm"] for row in results["scores"]} == {

@@ -2,6 +2,7 @@ import json
 import re
 
 import pytest
+import transformers
 import yaml
 from PIL import Image
 
@@ -24,7 +25,7 @@ def config(tiny, tmp_path):
 
 @pytest.fixture
 def no_weights(monkeypatch):
-    monkeypatch.setattr(TransformersBackbone, "load", None)
+    monkeypatch.setattr(transformers.AutoModelForImageTextToText, "from_pretrained", None)
 
 
 @pytest.mark.parametrize("command", ["check", "train"])
@@ -93,7 +94,7 @@ def test_a_bad_config_file_is_named(tmp_path, text, message):
 def test_check_shows_the_plan_of_a_config_saved_on_windows(config, no_weights, encoding):
     config.write_text(config.read_text(), encoding, newline="\r\n")
     plan = json.loads(run("check", config, "--json").stdout)
-    assert plan["data"] == [{"name": "photos", "train": 4, "held_out": 2}]
+    assert plan["data"] == [{"name": "photos", "train": 4, "held_out": 2, "left_out": 0}]
     assert sum(sum(pool["mix"]) for pool in plan["examples"]) == plan["steps"] * 6 == 36
     assert "box-pixels" in run("check", config).stdout
 

@@ -1,6 +1,5 @@
 from collections import Counter
-from itertools import groupby
-from types import SimpleNamespace
+from itertools import groupby, pairwise
 
 import pytest
 
@@ -8,16 +7,19 @@ import ptok
 from ptok.config import TrainOptions
 from ptok.curriculum import Curriculum
 
+LENGTHS = {"atomic": 170, "cot": 200, "direct": 80}
+
 
 def curriculum(atomic=200, reasoning=5, schedule=None, **train):
-    task = SimpleNamespace(name="task", difficulties=ptok.CurriculumTask.difficulties)
+    task = ptok.create("task", {"type": "counting", "name": "task"})
     examples = [
         ptok.Example(str(n), mode, (ptok.Picture(f"{n}{mode == 'atomic'}", (1, 1), None),))
         for mode, count in (("atomic", atomic), ("cot", reasoning), ("direct", reasoning))
         for n in range(count)
     ]
     schedule = ptok.create("schedule", schedule or {"type": "linear"})
-    return Curriculum([task], {"task": examples}, schedule, TrainOptions(**train))
+    lengths = {"task": [LENGTHS[example.mode] for example in examples]}
+    return Curriculum([task], {"task": examples}, schedule, TrainOptions(**train), lengths)
 
 
 def order(made):
@@ -68,3 +70,12 @@ def test_fixed_and_staged_mixes_are_followed():
     stages = [{"mix": {"atomic": 1}, "length": 3}, {"mix": {"direct": 1}}]
     staged = curriculum(schedule={"type": "stages", "stages": stages})
     assert [e.mode for e in order(staged)] == ["atomic"] * 1500 + ["direct"] * 500
+
+
+@pytest.mark.parametrize("train", [{"epochs": 3}, {"max_steps": 7}, {"max_steps": 300}])
+def test_batches_in_tokens_are_as_full_as_they_can_be(train):
+    made = curriculum(batch_tokens=1000, **train)
+    sizes = [[LENGTHS[example.mode] for _, example in batch] for batch in made.batches()]
+    assert len(sizes) == made.steps == train.get("max_steps", made.steps)
+    assert all(sum(one) <= 1000 < sum(one) + other[0] for one, other in pairwise(sizes))
+    assert 170 in sizes[0] and 200 in sizes[-1] + sizes[-2]  # the curriculum runs its course

@@ -16,7 +16,11 @@ from support import noise, prepare, rooms_config
 
 @pytest.fixture(scope="module")
 def setup(tiny):
-    job, model, _, examples = prepare(rooms_config(tiny))
+    return prompts_for(tiny)
+
+
+def prompts_for(name):
+    job, model, _, examples = prepare(rooms_config(name))
     two = (ptok.Picture.of(noise(50, 20)), ptok.Picture.of(noise(20, 50, 1)), "And these?")
     examples = [
         *examples[::4],
@@ -27,8 +31,8 @@ def setup(tiny):
 
 
 @pytest.mark.parametrize("temperature", [0, 1.3])
-def test_batched_equals_single(setup, temperature):
-    _, model, _, prompts = setup
+def test_batched_equals_single(family, temperature):
+    _, model, _, prompts = prompts_for(family)
     openings = [None, "boxes", "depth"]
     requests = [
         Request(p, 8 + 5 * i, temperature, i, openings[i % 3]) for i, p in enumerate(prompts)
@@ -38,11 +42,14 @@ def test_batched_equals_single(setup, temperature):
     assert {span.token for reply in batched for span in reply.spans} == {"boxes", "depth"}
 
 
-def test_the_untrained_arm_equals_generate(setup, tiny):
-    job, model, examples, prompts = setup
-    plain, base = Plain(job, model), transformers.AutoModelForImageTextToText.from_pretrained(tiny)
+def test_the_untrained_arm_equals_generate(family):
+    job, model, examples, prompts = prompts_for(family)
+    plain, base = (
+        Plain(job, model),
+        transformers.AutoModelForImageTextToText.from_pretrained(family),
+    )
     spare = list(range(job.backbone.text_size, job.backbone.table_size))
-    with model.untrained():
+    with model.without_adapter():
         replies = list(
             Engine(model).generate([Request(prompt, 12, spans=False) for prompt in prompts])
         )
@@ -98,7 +105,7 @@ def choose(model, text, new, count=1, temperature=0.0, state=0):
         for i in range(count)
     ]
     try:
-        return Engine(model)._choose(slots, hidden, outputs)
+        return Engine(model)._choose(slots, hidden, head[: model.backbone.text_size], outputs)
     finally:
         head.data.copy_(saved)
 
@@ -144,9 +151,10 @@ def test_any_grammar_reads_back_what_it_writes(setup, seed):
     job, rng = setup[0], random.Random(seed)
     item = [range(2, 9), *rng.choices([range(24), range(3), ", ", "{n}."], k=rng.randint(0, 4))]
     least = rng.randint(0, 2)
-    made = ptok.Grammar(
-        tuple(item), least, 12, rng.choice([None, "<S>"]), rng.choice([None, "<E>"])
-    )
+    markers = rng.choice([None, "<S>"]), rng.choice([None, "<E>"])
+    if seed % 3 == 0:
+        item, least, markers = [rng.choice(["(", "\nBox {n}: ("]), *item], min(least, 1), ()
+    made = ptok.Grammar(tuple(item), least, 12, *markers)
     token = type("Token", (type(job.tokens["boxes"]),), {"grammar": made})(
         job.tokens["boxes"].options
     )
@@ -155,5 +163,45 @@ def test_any_grammar_reads_back_what_it_writes(setup, seed):
     depth = vocabulary.write("depth", range(9))
     assert len(depth) == 9 + 2
     ids = [60, 61, *vocabulary.write("own", codes), *depth, 62]
-    expected = [[60, 61], Written("own", codes), Written("depth", list(range(9))), [62]]
-    assert Machine(vocabulary, "cpu").parse(ids) == expected
+    own, second = Machine(vocabulary, "cpu").spans(ids)
+    assert [own, second] == [Written("own", codes), Written("depth", list(range(9)))]
+    assert (own.start, own.stop, second.start, second.stop) == (
+        2,
+        *[len(ids) - 12] * 2,
+        len(ids) - 1,
+    )
+
+
+def test_unconstrained_decoding_equals_generate_and_broken_spans_are_reported(setup):
+    job, model, examples, prompts = setup
+    plain, stops = Plain(job, model), sorted(job.backbone.stop_ids)
+    spare = list(range(job.backbone.text_size, job.backbone.table_size))
+    replies = list(Engine(model).generate([Request(p, 25, constrained=False) for p in prompts]))
+    for example, reply in zip(examples, replies, strict=True):
+        inputs = plain.inputs(example, answered=False)
+        ids = plain.model.generate(
+            **inputs, max_new_tokens=25, suppress_tokens=spare, eos_token_id=stops
+        )
+        assert reply.ids == [
+            i for i in ids[0, inputs["input_ids"].shape[1] :].tolist() if i not in stops
+        ]
+    assert any(
+        span.cut and span is not reply.parts[-1] for reply in replies for span in reply.spans
+    )
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_ids_parse_and_a_whole_span_keeps_its_grammar(setup, seed):
+    job, model, *_ = setup
+    vocabulary, rng = model.vocabulary, random.Random(seed)
+    ids = [60, *vocabulary.write("depth", range(9)), 61, *vocabulary.write("boxes", range(8)), 62]
+    for _ in range(3):
+        at = rng.randrange(len(ids))
+        ids[at : at + rng.randint(0, 1)] = rng.choices(
+            [60, *vocabulary.ids.values()], k=rng.randint(0, 1)
+        )
+    spans = Machine(vocabulary, "cpu").spans(ids)
+    covered = [at for span in spans for at in range(span.start, span.stop)]
+    assert covered == sorted(set(covered))
+    assert {at for at, i in enumerate(ids) if i >= vocabulary.base} <= set(covered)
+    assert all(span.cut or not job.tokens[span.token].grammar.fault(span.codes) for span in spans)

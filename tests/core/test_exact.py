@@ -7,10 +7,12 @@ import pytest
 import torch
 
 import ptok
-from plain import Plain
+from plain import FAMILIES, Plain
+from ptok.loss import summed_loss
 from ptok.packing import pack
 from ptok.trainer import Trainer
-from support import noise, prepare, rooms_config, save_tiny_model
+from ptok_vlms.tiny import save_tiny_model
+from support import noise, prepare, rooms_config
 
 
 def config(model, soft):
@@ -82,7 +84,57 @@ def assert_equals_plain(made, choose):
 @pytest.mark.parametrize("soft", [False, True])
 @pytest.mark.parametrize(("tied", "spare_rows"), [(False, 9), (True, 100), (False, 0)])
 def test_packed_loss_and_gradients_equal_plain_transformers(tmp_path, soft, tied, spare_rows):
-    assert_equals_plain(config(save_tiny_model(tmp_path, tied, spare_rows), soft), mixed_batch)
+    assert_equals_plain(
+        config(save_tiny_model(tmp_path, "smolvlm", tied, spare_rows), soft), mixed_batch
+    )
+
+
+def test_every_family_equals_plain_transformers(family):
+    assert_equals_plain(config(family, soft=False), mixed_batch)
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_training_everything_gives_plain_transformers_gradients(family, checkpointing):
+    made = config(family, soft=False)
+    made["train"] |= {"method": "full", "vision": True, "gradient_checkpointing": checkpointing}
+    job, model, encoder, examples = prepare(made)
+    batch, plain = mixed_batch(examples), Plain(job, model)
+    Trainer(model, job.config.train).accumulate([encoder.sequence(e) for e in batch])
+    plain.model.requires_grad_()
+    losses, counts = zip(*(reference_loss(plain, job, model, e) for e in batch), strict=True)
+    (sum(losses) / sum(counts)).backward()
+
+    wanted = {name: p.grad for name, p in plain.model.named_parameters()}
+    inputs, outputs = (matrix.grad[: plain.base] for matrix in plain.matrices.values())
+    tied = job.backbone.embedding.weight is job.backbone.head.weight
+    for name, parameter in model.base.named_parameters():
+        expected = torch.zeros_like(parameter) if wanted[name] is None else wanted[name]
+        if parameter is job.backbone.embedding.weight:
+            expected = inputs + outputs * tied
+        elif parameter is job.backbone.head.weight:
+            expected = outputs
+        torch.testing.assert_close(parameter.grad, expected, atol=2e-5, rtol=1e-3, msg=name)
+    assert {id(p) for p in model.parameters()} <= set(map(id, model.weights().values()))
+
+
+def test_a_projector_trains_on_the_towers_cached_features(family, monkeypatch):
+    made = config(family, soft=False)
+    made["train"]["projector"] = True
+    job, model, encoder, examples = prepare(made)
+    batch, plain = mixed_batch(examples), Plain(job, model)
+    model.features.prepare(picture for example in batch for picture in example.pictures)
+    monkeypatch.setattr(job.backbone, "encode_pictures", None)
+    Trainer(model, job.config.train).accumulate([encoder.sequence(e) for e in batch])
+    plain.model.requires_grad_()
+    losses, counts = zip(*(reference_loss(plain, job, model, e) for e in batch), strict=True)
+    (sum(losses) / sum(counts)).backward()
+    own = {p for module in job.backbone.projector for p in module.parameters()}
+    pairs = [
+        (p, plain.model.get_parameter(n)) for n, p in model.base.named_parameters() if p in own
+    ]
+    assert pairs and not any(p.requires_grad for m in job.backbone.tower for p in m.parameters())
+    for got, wanted in pairs:
+        torch.testing.assert_close(got.grad, wanted.grad, atol=2e-5, rtol=1e-3)
 
 
 def test_the_real_model_equals_plain_transformers(real):
@@ -94,8 +146,8 @@ def test_the_real_model_equals_plain_transformers(real):
     assert_equals_plain(config(real, soft=False), choose)
 
 
-def test_packed_logits_equal_solo_logits(tiny):
-    job, model, encoder, examples = prepare(config(tiny, soft=False))
+def test_packed_logits_equal_solo_logits(family):
+    job, model, encoder, examples = prepare(config(family, soft=False))
     batch, plain = mixed_batch(examples), Plain(job, model)
     row = pack([encoder.sequence(e) for e in batch], job.backbone.positions)
     with torch.no_grad():
@@ -118,14 +170,14 @@ def test_gradients_do_not_depend_on_the_row_size_or_the_feature_cache(tiny):
         torch.testing.assert_close(other, found[0], atol=1e-6, rtol=1e-4)
 
 
-def test_labels_are_exactly_the_response_and_its_stop_token(tiny):
-    job, model, encoder, examples = prepare(config(tiny, soft=False))
+def test_labels_are_exactly_the_response_and_its_stop_token(family):
+    job, model, encoder, examples = prepare(config(family, soft=False))
     plain = Plain(job, model)
     for example in mixed_batch(examples):
         labels = plain.inputs(example)["labels"][0]
         row = pack([encoder.sequence(example)], job.backbone.positions)
         assert row.labels.tolist() == labels[labels != -100].tolist()
-        assert plain.processor.tokenizer.decode(row.labels[-1:]) == "<end_of_utterance>"
+        assert plain.processor.tokenizer.decode(row.labels[-1:]) == FAMILIES[plain.family][2]
 
 
 def test_the_reconstruction_loss_equals_equation_2(tiny):
@@ -155,3 +207,16 @@ def test_the_reconstruction_loss_equals_equation_2(tiny):
     for name, parameter in plain.adapter.items():
         got = model.weights()[f"adapter.{name}"].grad
         torch.testing.assert_close(got, parameter.grad, atol=1e-5, rtol=1e-3)
+
+
+def test_distillation_equals_equation_1_on_worked_numbers():
+    """Logits of 0 for a word and ln 2, ln 3, ln 4 for three codes give p = 0.1, 0.2, 0.3, 0.4."""
+    new, teacher = torch.tensor([[2.0], [3.0], [4.0]]).log(), torch.tensor([[0.5, 0.25, 0.25]])
+    loss = summed_loss(
+        torch.ones(1, 1),
+        torch.zeros(1, 1),
+        new,
+        torch.tensor([1]),
+        lambda _: (teacher, torch.tensor([2.0])),
+    )
+    assert loss.item() == pytest.approx(2 * (0.5 * 1.609438 + 0.25 * 1.203973 + 0.25 * 0.916291))

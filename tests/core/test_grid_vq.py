@@ -73,3 +73,11 @@ def test_three_channels_fit_save_and_load(tmp_path):
     assert loaded.decode(codes)[0].shape == (16, 16, 3)
     with pytest.raises(ptok.InputError, match="1 channel"):
         ptok.GridVQ(ptok.GridVQOptions()).load(tmp_path)
+
+
+def test_a_fit_reaches_values_that_do_not_fit_in_memory(monkeypatch):
+    monkeypatch.setattr("ptok.grid_vq._POOL_BYTES", 4 * 16 * 16 * 4)
+    loaded = []
+    values = [ptok.Lazy(str(n), lambda n=n: loaded.append(n) or maps(1, n)[0]) for n in range(12)]
+    ptok.GridVQ(ptok.GridVQOptions(grid=2, width=8, fit_steps=12, fit_batch=4)).fit(values, seed=0)
+    assert sorted(loaded) == list(range(12))

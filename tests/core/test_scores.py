@@ -1,9 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.stats import binomtest
 
 import ptok
-from ptok.predictions import Prediction, thought_quality
+from ptok.predictions import thought_quality
 from ptok.scores import Outcome, paired, score, wilson
 
 
@@ -29,8 +31,8 @@ def test_closer_to_own_tells_looking_from_guessing():
         for n, (value, truth) in enumerate(zip(values, truths, strict=True)):
             picture, span = ptok.Picture(str(n), (1, 1), None), ptok.Span("d", ptok.Lazy.of(truth))
             example = ptok.Example(str(n), "atomic", (picture,), (span,))
-            predictions.append(Prediction("t", "model", example, None, None, [value]))
-        return thought_quality(predictions, "d", depth)["metrics"]["closer_to_own"]
+            predictions.append(SimpleNamespace(example=example, value=lambda *_, v=value: v))
+        return thought_quality(predictions, "d", None, depth)["metrics"]["closer_to_own"]
 
     assert closer(truths) == 1
     assert closer([np.mean(truths, 0)] * 8) == 0.5

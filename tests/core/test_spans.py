@@ -1,8 +1,10 @@
 import json
+import re
 
 import numpy as np
 from PIL import Image
 
+import ptok
 from support import refused, rooms_config, run
 
 
@@ -41,5 +43,16 @@ def test_boxes_round_trip_and_bad_spans_are_named(tmp_path):
 
     spans.write_text("<PIXEL_1><PIXEL_2>\n<DEPTH_3>\n(1, 2, 3, 4)\n")
     message = refused(*decode)
-    assert all(words in message for words in ("has 2 codes", "Span 1 holds <DEPTH_3>", "no codes"))
-    assert "has to be fitted" in refused("encode", "depth-vqvae", spans)
+    assert all(words in message for words in ("has 2 codes", "Span 1 does not", "holds no span"))
+    assert "not a saved tokenizer" in refused("encode", tmp_path / "out", spans)
+
+
+def test_digits_and_pixels_give_the_same_boxes(tmp_path):
+    (tmp_path / "two.json").write_text("[[0.5, 0.5, 1, 1], [0.1, 0.2, 0.5, 0.9]]")
+    (digits,), (pixels,) = (
+        ptok.encode(t, [tmp_path / "two.json"]) for t in ("box-digits", "box-pixels")
+    )
+    assert digits == "(33,67,168,302) (168,168,335,335)" == re.sub("<PIXEL_|>", "", pixels)
+    for name, text in (("digits", digits), ("pixels", pixels)):
+        ptok.decode(f"box-{name}", [text], tmp_path / name)
+    assert np.array_equal(*(np.load(tmp_path / name / "0.npy") for name in ("digits", "pixels")))

@@ -12,7 +12,8 @@ from ptok.muon import Muon
 from ptok.packing import pack
 from ptok.trainer import Trainer
 from ptok_vlms.smolvlm import SmolVLM
-from support import noise, prepare, rooms_config, save_coco, save_tiny_model
+from ptok_vlms.tiny import save_tiny_model
+from support import noise, prepare, rooms_config, save_coco
 
 
 def logits(run):
@@ -31,7 +32,7 @@ def logits(run):
 
 @pytest.mark.parametrize("tied", [False, True])
 def test_a_moved_run_reloads_with_the_same_logits(tmp_path, tied, monkeypatch):
-    model = save_tiny_model(tmp_path / "model", tied)
+    model = save_tiny_model(tmp_path / "model", tied=tied)
     live = ptok.train(rooms_config(model), out=tmp_path / "run")
     shutil.move(tmp_path / "run", tmp_path / "moved")
     monkeypatch.setenv("PTOK_CACHE", str(tmp_path / "empty"))

@@ -7,7 +7,13 @@ from PIL import Image
 from torchvision.ops import box_iou
 
 import ptok
+from ptok.dataset import Dataset
+from ptok.job import Job
+from ptok.machine import Machine, Written
+from ptok.replies import read_reply
+from ptok.vocabulary import Vocabulary
 from ptok_boxes.boxes import iou
+from support import rooms_config
 
 BOXES = ptok.create("representation", {"type": "boxes"})
 TOKEN = ptok.create("token", {"type": "box-pixels"})
@@ -69,3 +75,44 @@ def test_counts_are_evenly_spread_from_zero_and_true():
     for example in examples:
         number, name = example.id.split("/")
         assert int(example.answer) == len(records[int(number)].values["objects"].load()[name])
+
+
+@pytest.mark.parametrize("kind", ["box-pixels", "box-digits"])
+@pytest.mark.parametrize(
+    "layout", ["({x1},{y1},{x2},{y2}){n}", "\nBox {n}: [{x1}, {y1}, {x2}, {y2}]"]
+)
+def test_a_reply_reads_back_as_its_boxes_and_its_words(tiny, kind, layout):
+    job = Job({"model": tiny, "tokens": {"boxes": {"type": kind, "format": layout}}})
+    vocabulary, codes = Vocabulary(job.tokens, job.backbone), [1, 20, 300, 335, 7, 7, 8, 9]
+    machine, text = Machine(vocabulary, "cpu"), job.backbone.encode_text
+    assert len(vocabulary.ids) == (336 if kind == "box-pixels" else 0)
+    ids = [*text("See (B) "), *vocabulary.write("boxes", codes), *text(" (so) 2")]
+    assert read_reply(vocabulary, machine, ids, True).parts == [
+        "See (B) ",
+        Written("boxes", codes),
+        " (so) 2",
+    ]
+
+
+def test_a_box_that_the_limit_cuts_is_not_read_as_a_count(tiny):
+    job = Job({"model": tiny, "tokens": {"boxes": {"type": "box-digits"}}})
+    vocabulary = Vocabulary(job.tokens, job.backbone)
+    ids = list(job.backbone.encode_text("(1,2,3,4)1(2,3"))
+    reply = read_reply(vocabulary, Machine(vocabulary, "cpu"), ids, False)
+    assert reply.words == "" and [span.cut for span in reply.spans] == [True]
+
+
+def test_the_smoothed_choice_prefers_a_broad_peak_to_a_spike():
+    probabilities = torch.zeros(1, 336)
+    probabilities[0, 50], probabilities[0, 195:206] = 0.2, 0.8 / 11
+    assert int(TOKEN.tokenizer.merit(probabilities).argmax()) == 200
+
+
+def test_auroras_counting_set_has_one_question_an_image(tiny):
+    task = {"type": "counting", "images": 20, "reasoning_images": 5}
+    rooms = {"type": "rooms", "limit": 40, "size": 32, "holdout": 0}
+    examples = Dataset(Job(rooms_config(tiny, data={"rooms": rooms}, tasks=[task]))).training()[
+        "counting"
+    ]
+    assert Counter(e.mode for e in examples) == {"atomic": 20, "cot": 5, "direct": 5}
+    assert len({e.pictures for e in examples}) == 20

@@ -39,7 +39,7 @@ def test_coco_boxes_zeros_and_crowds(tmp_path):
     ("change", "message"),
     [
         (lambda file: file.pop("images"), "no list 'images'"),
-        (lambda file: file["annotations"][1].pop("bbox"), r"annotations\[1\]\.bbox"),
+        (lambda file: file["annotations"][1].pop("bbox"), r"annotations\[1\], bbox"),
         (
             lambda file: file["annotations"][2].update(category_id=5),
             r"\[2\]: no category has the id 5",
@@ -110,14 +110,15 @@ def test_copies_of_a_photo_never_straddle_the_split(tiny, tmp_path):
 
 
 def test_hardblink_pairs_answers_by_id(tmp_path):
-    benchmark, folder = ptok.create("benchmark", {"type": "hardblink"}), save_hardblink(tmp_path)
+    folder = save_hardblink(tmp_path)
+    benchmark = ptok.create("benchmark", {"type": "hardblink", "path": folder})
     file = next(folder.glob("answers/*3points*"))
     file.write_text(file.read_text() + "\n", "utf-8-sig", newline="\r\n")
-    found = [(q.id, q.answer) for q in benchmark.questions(folder, 3)]
+    found = [(q.id, q.answer) for q in benchmark.questions(3)["depth"]]
     assert found == [("3/0", "A"), ("4/0", "A"), ("3/1", "C")]
     file.write_text('{"question_id": 0, "text": "(A)"}\n{oops\n')
     with pytest.raises(ptok.InputError, match="line 2 is not valid JSON"):
-        benchmark.questions(folder, None)
+        benchmark.questions(None)
 
 
 @needs_shared
@@ -132,9 +133,8 @@ def test_the_real_files_load_whole():
     assert len(records) == 1200
     assert sum(80 - len(record.values["objects"].load()) for record in records) == 31  # the crowds
 
-    questions = ptok.create("benchmark", {"type": "hardblink"}).questions(
-        SHARED / "data/hardblink", None
-    )
+    benchmark = ptok.create("benchmark", {"type": "hardblink", "path": SHARED / "data/hardblink"})
+    questions = benchmark.questions(None)["depth"]
     answers = {question.pictures[0].name: question.answer for question in questions}
     assert len(answers) == 120
     for _, row in ptok.read_json_lines(SHARED / "data/hardblink/markers.jsonl"):

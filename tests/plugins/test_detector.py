@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,7 @@ import transformers
 import ptok
 from ptok.dataset import Dataset
 from ptok.job import Job
-from support import noise, rooms_config
+from support import noise, refused, rooms_config, run, save_benchmarks
 
 
 @pytest.fixture
@@ -76,3 +78,17 @@ def test_an_open_vocabulary_detector_finds_the_listed_categories(config, tiny, t
     transformers.OwlViTProcessor(images, tokenizer).save_pretrained(tmp_path / "owl")
     found = objects(config, f"model={tmp_path / 'owl'}", "categories=[lamp, box]", "threshold=0.1")
     assert {name: boxes.shape for name, boxes in found.items()} == {"box": (4, 4), "lamp": (4, 4)}
+
+
+def test_a_detector_is_handed_to_the_model_as_a_tool(config, tiny, tmp_path):
+    benchmark = save_benchmarks(tmp_path)["seed-bench"]
+    file = benchmark / "SEED-Bench.json"
+    file.write_text(file.read_text().replace("red chairs", "black cats", 1))
+    tool = ["eval", tiny, benchmark, "--tool", "--out", tmp_path / "out"]
+    assert "Name a --specialist" in refused(*tool)
+    run(*tool, "--specialist", json.dumps(config["data"]["photos"]["specialists"][0]))
+    rows = [json.loads(line) for line in (tmp_path / "out/predictions.jsonl").open()]
+    cats, chairs = (
+        r["question"] for r in sorted(rows, key=lambda r: r["id"]) if r["mode"] == "tool"
+    )
+    assert "A detector found: (0.55,0.23,0.95,0.73)." in cats and "detector" not in chairs

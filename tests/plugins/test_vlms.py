@@ -3,6 +3,7 @@ import torch
 import transformers
 
 import ptok
+from plain import FAMILIES
 from ptok.job import Job
 from support import noise
 
@@ -33,5 +34,38 @@ def test_no_spelling_of_an_added_token_becomes_that_token(real):
 
 def test_an_unsupported_family_says_how_to_add_it(tmp_path):
     transformers.GPT2Config().save_pretrained(tmp_path)
-    with pytest.raises(ptok.InputError, match=r"no installed family \(smolvlm\).*ptok\.Backbone"):
+    with pytest.raises(
+        ptok.InputError, match=r"no installed family \(llava, .*smolvlm\).*ptok\.Backbone"
+    ):
         ptok.load(tmp_path).ask([], "Hello?")
+
+
+def test_a_conversation_is_laid_out_as_the_template_does(family):
+    backbone, picture = Job({"model": family}).backbone, ptok.Picture.of(noise(32, 32))
+    texts = ["Be brief.", "How many chairs?", "Two chairs.", "And tables?", "None."]
+    roles = ["system", "user", "assistant", "user", "assistant"]
+    turns = [ptok.Turn(role, (text,)) for role, text in zip(roles, texts, strict=True)]
+    turns[1] = ptok.Turn("user", (picture, texts[1]))
+    blocks = backbone.layout([texts[3]], [texts[4]], turns[:3])
+
+    messages = [{"role": t.role, "content": [{"type": "text", "text": t.parts[-1]}]} for t in turns]
+    messages[1]["content"].insert(0, {"type": "image"})
+    _, space, stop = FAMILIES[backbone.entry.name]
+    text = backbone.processor.apply_chat_template(messages[:4], add_generation_prompt=True)
+    text = text.replace("chairs. USER", "chairs.</s>USER")  # as LLaVA-1.5 was trained
+    (wanted,) = backbone.processor(text=[f"{text}{space}None.{stop}"], images=[[picture.load()]])[
+        "input_ids"
+    ]
+    image = backbone.processor.tokenizer.convert_tokens_to_ids(backbone.processor.image_token)
+    assert [image if i == ptok.FILLED else i for block in blocks for i in block.ids] == list(wanted)
+    learned = [i for block in blocks if block.learn for i in block.ids]
+    assert backbone.decode_text(learned) == f"{space}Two chairs.{space}None."
+    assert sum(i in backbone.stop_ids for i in learned) == 2
+
+
+def test_added_tokens_stay_text_in_every_family(family):
+    backbone = Job({"model": family}).backbone
+    added = backbone.processor.tokenizer.added_tokens_decoder
+    text = " é" + " ".join(token.content for token in added.values())
+    assert not set(backbone.encode_text(text)) & set(added)
+    assert backbone.decode_text(backbone.encode_text(text)) == text

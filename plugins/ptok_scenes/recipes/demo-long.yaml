@@ -3,7 +3,7 @@ model: HuggingFaceTB/SmolVLM-256M-Instruct
 
 tokens:
   # A map has 100 codes, so a lower weight keeps it from drowning out the boxes.
-  depth: {type: depth-vqvae, fit_steps: 1000, weight: 0.3, decoys: 0.6}
+  depth: {type: depth-vqvae, weight: 0.3, decoys: 0.6}
   boxes: {type: box-pixels}
 
 data:
@@ -15,5 +15,5 @@ tasks:
 
 # Few images have markers, so most of the run stays on writing spans.
 curriculum: {type: linear, start: 0.9, end: 0.35}
-train: {max_steps: 1650, batch_size: 16, lr: 1.0e-3}
+train: {max_steps: 1650, batch_size: 16, lr: 1.0e-3, validate_every: 0}
 eval: {limit: 210}

@@ -4,7 +4,7 @@ model: HuggingFaceTB/SmolVLM-256M-Instruct
 
 tokens:
   # A map has 100 codes, so a lower weight keeps it from drowning out the boxes.
-  depth: {type: depth-vqvae, fit_steps: 400, weight: 0.3, decoys: 0.6}
+  depth: {type: depth-vqvae, weight: 0.3, decoys: 0.6}
   boxes: {type: box-pixels}
 
 data:

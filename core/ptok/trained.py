@@ -1,0 +1,57 @@
+"""Which of a backbone's parameters train, in which group and under which name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from ptok.backbone import Backbone
+from ptok.config import TrainOptions
+
+
+def base_parameters(backbone: Backbone, options: TrainOptions) -> dict[str, nn.Parameter]:
+    """A name begins with its group. It leaves out the path to the backbone's parts, which is
+    their library's to change. A tied parameter has one name."""
+    names: dict[nn.Parameter, str] = {}
+
+    def add(prefix: str, module: nn.Module, only: str = "") -> None:
+        for name, parameter in module.named_parameters(prefix):
+            if only in name:
+                names.setdefault(parameter, name)
+
+    add("embedding", backbone.embedding)
+    add("head", backbone.head)
+    frozen = set() if options.rows == "all" else set(names)
+    if options.method == "full":
+        add("language", backbone.language_model)
+    else:
+        add("adapter", backbone.language_model, only="lora_")
+    if options.projector:
+        add("projector", nn.ModuleList(backbone.projector))
+    if options.vision:
+        add("vision", nn.ModuleList(backbone.tower))
+    return {name: parameter for parameter, name in names.items() if parameter not in frozen}
+
+
+def changes_base(options: TrainOptions) -> bool:
+    """Does anything train that switching the adapter off does not undo?"""
+    return options.method == "full" or options.rows == "all" or options.projector or options.vision
+
+
+def _recomputed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*args, **kwargs)
+    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)
+
+
+def checkpoint_layers(backbone: Backbone) -> None:
+    """Keep only each layer's input for the backward pass, in the tower too."""
+    modules = (module for part in backbone.tower for module in part.modules())
+    stacks = [module for module in modules if isinstance(module, nn.ModuleList)]
+    for layer in (*backbone.layers, *(layer for stack in stacks for layer in stack)):
+        layer.forward = partial(_recomputed, layer.forward)
