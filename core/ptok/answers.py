@@ -29,6 +29,7 @@ _COUNT_PHRASES = (
     rf"\b(?:total|count|number)(?: of [\w ]+?)?(?: is| of|:) {_HEDGE}{_NUMBER}",
     rf"{_NUMBER}(?: \w+){{0,2}} (?:in total|in all|altogether)",
     rf"\b(?:there (?:are|is|appears? to be)|I (?:can )?(?:see|count)) {_HEDGE}{_NUMBER}",
+    rf"(?:\b(?:so|therefore|thus|hence),?|\d =) {_HEDGE}{_NUMBER}",
 )
 _CONCLUSION = r"\b(?:therefore|thus|hence|so,)(?=([^.\n]*))"
 _STATEMENTS = (
@@ -72,7 +73,7 @@ def _count(text: str) -> str | None:
             return next((n for n in numbers if n != "0"), "0")
     if found := re.match(rf"\W*{_NUMBER}", text, re.I) or re.search(_NUMBER, text, re.I):
         return _value(found[1])
-    return None
+    return "0" if re.search(r"(?i)(?:n't|\bnot|cannot) (?:\w+ ){0,3}any\b", text) else None
 
 
 def _named_options(text: str, choices: Sequence[str]) -> list[tuple[int, str]]:
@@ -95,6 +96,13 @@ def _letter(text: str, choices: Sequence[str]) -> str | None:
     word = r"(?:(?<!oint )(?<!ption )[AI] (?!is\b|and\b|or\b|appears\b|seems\b|because\b)[a-z])"
     bare = rf"(?<![\w'-])(?!{word})({letters})(?![\w'-])"
     bracketed = rf"[(\[<]({letters})[)\]>]"
+
+    # What is only denied, or compared with, is not the answer.
+    name = rf"(?:(?:[Pp]oint|[Oo]ption) )?\(?{letters}(?![\w'-])\)?"
+    text = re.sub(
+        rf"\b(?:than|not|compared (?:to|with)|unlike) {name}(?: (?:and|or) {name})*", "", text
+    )
+    text = re.sub(rf"(?<!\w){name} is (?:not|wrong|incorrect)\b", "", text)
 
     def alone(piece: str) -> str | None:
         """The option that a piece of text opens with, or consists of."""
@@ -124,10 +132,19 @@ def _letter(text: str, choices: Sequence[str]) -> str | None:
     if len(marked) < len(choices) and (letter := alone(text)):
         return letter
     claims = re.findall(
-        rf"{bare}(?:, [^.]*?,)? (?:is|appears|seems)[^.]{{0,30}}?\b(\w+(?:er|est))\b", text
+        rf"{bare}\)?(?:, [^.]*?,)? (?:is|appears|seems)[^.]{{0,30}}?\b(\w+(?:er|est))\b", text
     )
+    claims += [
+        (letter, word)
+        for word, letter in re.findall(
+            rf"\b(\w+(?:er|est))\b[^.,]{{0,40}}? is (?:[Pp]oint )?\(?{bare}", text
+        )
+    ]
     if claims and len({claim[1] for claim in claims}) == 1:
-        return claims[0][0]
+        letter, word = claims[0]
+        # Of two points, where the options ask for the closer one.
+        opposed = len(choices) == 2 and "closer" in choices[0] and word in ("farther", "further")
+        return "BA"["AB".index(letter)] if opposed else letter
     return next(reversed(re.findall(bare, text)), None)
 
 

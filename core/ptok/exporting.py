@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -92,4 +93,6 @@ def export(
         facts = {"tokens": list(job.tokens), "text_size": job.backbone.text_size}
         write_json(folder / MANIFEST, {"format": FORMAT, "base": model.vocabulary.base, **facts})
         write_text(folder / "README.md", _card(opened, weights))
+        for file in folder.glob("*.safetensors"):  # which only their owner could read
+            shutil.copymode(folder / MANIFEST, file)
     return {"export": str(out), "new_tokens": len(model.vocabulary.ids), "dtype": str(dtype)[6:]}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
@@ -123,7 +124,12 @@ class RunFolder:
             entries = (part.entry for part in job.parts())
             versions = {entry.distribution: entry.version for entry in entries}
             versions |= {n: version(n) for n in ("perception-tokens", "torch", "transformers")}
-            manifest = {"ptok_format": FORMAT, "versions": versions, **facts}
+            manifest = {
+                "ptok_format": FORMAT,
+                "id": uuid.uuid4().hex,
+                "versions": versions,
+                **facts,
+            }
             write_json(self.manifest, manifest | {"config": job.resolved()})
         elif self.read_manifest()["examples"] != facts["examples"]:
             raise InputError(

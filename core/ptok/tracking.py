@@ -12,7 +12,6 @@ import numpy as np
 from PIL import Image
 
 from ptok import ranks
-from ptok.cache import digest
 from ptok.errors import InputError
 from ptok.files import write_text
 from ptok.folder import RunFolder
@@ -43,7 +42,7 @@ class Log:
             )
         if "wandb" in names:
             manifest, name = folder.read_manifest(), folder.path.resolve().name
-            same = {"id": digest(manifest, name), "resume": "allow"}  # a resumed run goes on there
+            same = {"id": manifest["id"], "resume": "allow"}  # a resumed run goes on there
             settings = {"name": name, "dir": folder.path, "config": manifest["config"], **same}
             self._trackers.append(WandBTracker("ptok", **settings))
         for tracker in self._trackers:

@@ -14,7 +14,7 @@ from itertools import islice
 from typing import Any
 
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate import Accelerator
 
 from ptok import checkpoints, ranks
 from ptok.backbone import Block, length
@@ -41,7 +41,6 @@ class Trainer:
             mixed_precision="no",
             device_placement=False,
             cpu=model.device.type == "cpu",
-            kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False)],
         )
         self._replicated = ranks.size() > 1 and not model.sharded
         self._prepared: Any = self._accelerator.prepare(model) if self._replicated else model
