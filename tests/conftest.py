@@ -17,6 +17,12 @@ def tiny(tmp_path_factory):
     return save_tiny_model(tmp_path_factory.mktemp("tiny"))
 
 
+@pytest.fixture(scope="session")
+def roomy(tmp_path_factory):
+    """With a context that holds the system prompts, letter by letter."""
+    return save_tiny_model(tmp_path_factory.mktemp("roomy"), max_position_embeddings=1024)
+
+
 @pytest.fixture(scope="session", params=FAMILIES)
 def family(request, tmp_path_factory):
     """A tiny model of each family. Half of them tie their embedding and head."""

@@ -44,6 +44,18 @@ def rooms_config(model: str, **sections) -> dict:
     } | sections
 
 
+def spatial_config(model: str, task: str, token: dict, **options) -> dict:
+    return {
+        "model": model,
+        "precision": "fp32",
+        "tokens": {"view": token},
+        "data": {"rooms": {"type": "rooms", "limit": 6, "seed": 11, "size": 32, "holdout": 2}},
+        "tasks": [{"type": task, "size": 32, **options}],
+        "train": {"max_steps": 2, "batch_size": 2, "lora": {"rank": 4}, "validate_every": 0},
+        "eval": {"limit": 1, "untrained": False},
+    }
+
+
 def prepare(config: dict) -> tuple[Job, Model, Encoder, list[ptok.Example]]:
     """A model whose adapter and rows are random, so that every path carries signal."""
     job = Job(config)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from diffusers import VQModel
 
 import ptok
 from ptok_vlms.tiny import save_tiny_model
@@ -125,3 +126,34 @@ def test_the_comparison_prints_every_arm(tiny, tmp_path):
         "mean map | mse",
     ):
         assert words in done.stdout
+
+
+@pytest.mark.parametrize(
+    "row", ["as given", "answer-only", "text CoT", "grayscale", "depth", "PET"]
+)
+def test_the_rows_of_ipts_discrete_tables_run(tmp_path, row):
+    recipe = run("init", "ipt-discrete").stdout
+    (tmp_path / "ipt.yaml").write_text(recipe)
+    blocks = {
+        "down_block_types": ["DownEncoderBlock2D"] * 2,
+        "up_block_types": ["UpDecoderBlock2D"] * 2,
+    }
+    VQModel(**blocks, block_out_channels=[4, 4], norm_num_groups=2).save_pretrained(
+        tmp_path / "vqgan_imagenet_f16_1024"
+    )
+    model = save_tiny_model(tmp_path / "qwen", "qwen2.5-vl", max_position_embeddings=1024)
+    sizes = [
+        f"model={model}",
+        "tokens.view.image_size=8",
+        "tasks.0.size=32",
+        "eval={limit: 1, untrained: false}",
+    ]
+    sizes += [
+        "data.rooms={type: rooms, limit: 4, size: 32, seed: 11, holdout: 1}",
+        "train={max_steps: 1, batch_size: 2, validate_every: 0}",
+    ]
+    overrides = shlex.split(recipe.partition(f"#   {row} ")[2].partition("\n")[0])
+    assert bool(overrides) == (row != "as given")
+    assert (
+        ptok.train(tmp_path / "ipt.yaml", [*sizes, *overrides], tmp_path / "run").results["n"] == 1
+    )

@@ -15,16 +15,25 @@ if TYPE_CHECKING:
     from ptok.attention import Attend, dense_attention
     from ptok.backbone import FILLED, Backbone, Block, Features, Turn
     from ptok.benchmarks import Benchmark, BenchmarkOptions
-    from ptok.cache import Cache, digest, model_digest
+    from ptok.cache import Cache, Lazy, digest, model_digest
     from ptok.config import read_section
-    from ptok.console import run_command, show_results, show_table, track
+    from ptok.console import note, run_command, show_results, show_table, track
     from ptok.devices import pick_device
     from ptok.dump import data
     from ptok.errors import Stopped, try_each
     from ptok.evaluation import evaluate
     from ptok.examples import Example, Span
     from ptok.exporting import export
-    from ptok.files import atomic, read_json, read_json_lines, require_empty, write_json, write_text
+    from ptok.files import (
+        atomic,
+        read_json,
+        read_json_lines,
+        read_tensors,
+        require_empty,
+        write_json,
+        write_tensors,
+        write_text,
+    )
     from ptok.grammar import Grammar
     from ptok.grammar_processor import GrammarProcessor
     from ptok.grid_network import GridNetwork
@@ -44,7 +53,7 @@ if TYPE_CHECKING:
     from ptok.pictures import Frame, Picture, image_files, read_pictures
     from ptok.plan import check
     from ptok.ranks import fill, in_shares, joined, on_main
-    from ptok.records import Lazy, Record, Source, SourceOptions, Specialist
+    from ptok.records import Record, Source, SourceOptions, Specialist
     from ptok.representation import Representation
     from ptok.run import Answer, Run, load
     from ptok.schedules import Schedule
@@ -58,16 +67,17 @@ _EXPORTS = {
     "attention": "Attend dense_attention",
     "backbone": "Backbone Block FILLED Features Turn",
     "benchmarks": "Benchmark BenchmarkOptions",
-    "cache": "Cache digest model_digest",
+    "cache": "Cache Lazy digest model_digest",
     "config": "read_section",
-    "console": "run_command show_results show_table track",
+    "console": "note run_command show_results show_table track",
     "devices": "pick_device",
     "dump": "data",
     "errors": "InputError Stopped try_each",
     "evaluation": "evaluate",
     "examples": "Example Span",
     "exporting": "export",
-    "files": "atomic read_json read_json_lines require_empty write_json write_text",
+    "files": "atomic read_json read_json_lines read_tensors require_empty "
+    "write_json write_tensors write_text",
     "grammar": "Grammar",
     "grammar_processor": "GrammarProcessor",
     "grid_network": "GridNetwork",
@@ -78,7 +88,7 @@ _EXPORTS = {
     "pictures": "Frame Picture image_files read_pictures",
     "plan": "check",
     "ranks": "fill in_shares joined on_main",
-    "records": "Lazy Record Source SourceOptions Specialist",
+    "records": "Record Source SourceOptions Specialist",
     "registry": "Registry hookimpl plugins",
     "representation": "Representation",
     "run": "Answer Run load",

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,19 @@ def digest(*values: Any) -> str:
     """A stable hash of JSON values, bytes and arrays."""
     text = json.dumps(values, sort_keys=True, default=_jsonable)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True, slots=True)
+class Lazy:
+    """A value that is loaded when needed, so that memory does not grow with the data."""
+
+    key: str  # equal keys mean equal values
+    load: Callable[[], Any] = field(compare=False)
+
+    @classmethod
+    def of(cls, value: Any) -> Lazy:
+        """For a small value that is at hand."""
+        return cls(digest(value), lambda: value)
 
 
 def model_digest(model: str) -> str:

@@ -81,7 +81,7 @@ def _show_plan(plan: dict[str, Any]) -> None:
     memory = plan["memory_gb"]
     print(f"Memory on {devices}: about {memory['total']:.1f} GB ({parts.format(**memory)}).")
     if plan["estimated"]:
-        print("Specialists have not run yet, so the numbers of examples are estimates.")
+        print("Teacher models have not run, so the numbers of examples are estimates.")
 
 
 def check(config: ConfigFile, overrides: Overrides = None, as_json: Json = False) -> None:
@@ -104,6 +104,9 @@ def ask(
     images: Annotated[list[Path], typer.Argument(help="The pictures to ask about.")],
     question: Annotated[str, typer.Option("--question", "-q")],
     mode: Annotated[str, typer.Option(help="cot thinks first; direct only answers.")] = "cot",
+    task: Annotated[
+        str | None, typer.Option(help="Ask as this task does; the first by default.")
+    ] = None,
     think: Annotated[str | None, typer.Option(help="Open with this token type's span.")] = None,
     temperature: Annotated[float, typer.Option(help="0 is greedy.")] = 0,
     seed: int = 0,
@@ -120,6 +123,7 @@ def ask(
             images,
             question,
             mode=mode,
+            task=task,
             think=think,
             temperature=temperature,
             seed=seed,
@@ -256,10 +260,11 @@ def data(
     config: ConfigFile,
     out: Annotated[Path, typer.Option(help="The folder to write.")],
     overrides: Overrides = None,
+    format: Annotated[str, typer.Option(help="llava, or ipt for IPT's parquet.")] = "llava",
     as_json: Json = False,
 ) -> None:
     """Write the examples as LLaVA JSON, with a page to browse them."""
-    run_command(lambda: ptok.data(config, out, overrides or ()), _show_fields, as_json)
+    run_command(lambda: ptok.data(config, out, overrides or (), format), _show_fields, as_json)
 
 
 def export(

@@ -35,6 +35,8 @@ class Dataset:
 
     def __init__(self, job: Job, dry: bool = False, held_out_only: bool = False) -> None:
         self._job, self.estimated = job, False
+        for task in job.tasks:
+            task.dry = dry
         used = dict.fromkeys(job.data_of(task) for task in job.tasks)
         records = dict(
             zip(used, try_each(lambda name: job.sources[name].records(), used), strict=True)
@@ -77,13 +79,14 @@ class Dataset:
         records = (self.train if training else self.test)[self._job.data_of(task)]
         # Held-out questions do not depend on the seed, so that runs can be compared.
         rng = np.random.default_rng([self._job.config.train.seed + 1 if training else 0])
-        modes, instructions = [*task.modes, *["tool"] * tool], task.instructions
+        modes = [*(task.modes if training else task.scored_modes), *["tool"] * tool]
         made = list(task.examples(records, rng, training))
+        self.estimated |= task.estimated
         if "tool" in modes:
             values = {e.id: e.spans[0].value for e in made if e.mode == "cot" and e.spans}
             direct = [e for e in made if e.mode == "direct" and e.id in values]
             made += [replace(task.hand(e, values[e.id]), mode="tool") for e in direct]
-        made = [each.asked(each.mode, instructions) for each in made if each.mode in modes]
+        made = [task.ask(each, each.mode) for each in made if each.mode in modes]
         if training and not made:
             raise InputError(
                 f"The task '{task.name}' finds nothing to ask in {len(records)} images."

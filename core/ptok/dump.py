@@ -19,6 +19,7 @@ from ptok.files import atomic, require_empty, write_text
 from ptok.job import Job
 from ptok.pages import inline, render
 from ptok.pictures import Picture
+from ptok.registry import plugins
 from ptok.scores import grouped
 
 _SHOWN = 40  # on the page, for each task and mode
@@ -27,14 +28,15 @@ _TAG = "<image>"
 
 
 class _Writer:
-    def __init__(self, job: Job, encoder: Encoder, folder: Path) -> None:
-        self._job, self._encoder, self._folder = job, encoder, folder
-        (folder / "images").mkdir(parents=True)
+    def __init__(self, job: Job, encoder: Encoder, folder: Path, saves: bool) -> None:
+        self._job, self._encoder, self._folder, self._saves = job, encoder, folder, saves
 
     def _file(self, picture: Picture) -> str:
-        source = picture.file if picture.orientation == 1 else None  # others ignore EXIF
+        source = picture.file  # copied as it is, unless other programs could misread it
+        source = source if source and source.suffix and picture.orientation == 1 else None
         name = f"images/{picture.key}{source.suffix.lower() if source else '.png'}"
-        if not (path := self._folder / name).exists():
+        if self._saves and not (path := self._folder / name).exists():
+            path.parent.mkdir(exist_ok=True)
             shutil.copyfile(source, path) if source else picture.load().save(path, compress_level=1)
         return name
 
@@ -75,8 +77,14 @@ class _Writer:
         }
 
 
-def data(config: ConfigLike, out: str | Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """Write each example once, into train.json or held_out.json, with images and tokenizers."""
+def data(
+    config: ConfigLike, out: str | Path, overrides: Sequence[str] = (), format: str = "llava"
+) -> dict[str, Any]:
+    """Write each example once, into train.json or held_out.json, with images and tokenizers.
+
+    Another `format`, which a plugin registers, writes its own files in place of those two.
+    """
+    write = None if format == "llava" else plugins().find("format", format).load()
     job = Job(config, overrides)
     job.check_trainable()
     require_empty(Path(out))
@@ -87,8 +95,12 @@ def data(config: ConfigLike, out: str | Path, overrides: Sequence[str] = ()) -> 
     }
     encoder.fit([example for _, example in splits["train"]], {})
     with atomic(Path(out), durable=False) as folder:
-        writer = _Writer(job, encoder, folder)
+        folder.mkdir()
+        writer = _Writer(job, encoder, folder, saves=write is None)
         for name, lessons in splits.items():
+            if write:
+                write(folder / name, [example for _, example in lessons], job.representations)
+                continue
             rows = (json.dumps(writer.row(*each)) for each in track(lessons, f"Writing {name}"))
             write_text(folder / f"{name}.json", "[\n" + ",\n".join(rows) + "\n]\n")
         for name, token in job.tokens.items():

@@ -13,13 +13,12 @@ import numpy as np
 
 from ptok import bottleneck, ranks
 from ptok.backbone import Block, Turn, length
-from ptok.cache import Cache, digest
+from ptok.cache import Cache, Lazy, digest
 from ptok.console import track
 from ptok.errors import InputError, try_each
 from ptok.examples import Example, Span
 from ptok.job import Job
 from ptok.pictures import Picture
-from ptok.records import Lazy
 from ptok.tokens import SPEC_FILE, TokenOptions
 from ptok.vocabulary import Vocabulary
 
@@ -35,7 +34,7 @@ def span_values(examples: Iterable[Example], token: str) -> list[Lazy]:
 def fit_tokenizer(job: Job, name: str, values: Sequence[Lazy]) -> Path:
     """The cache's folder with this fit, which is made if it is not there."""
     if not values:
-        raise InputError(f"tokens.{name}: no task writes it, so it cannot be fitted.")
+        raise InputError(f"tokens.{name}: no task writes it, so it cannot be fitted. Take it out.")
     token, seed = job.tokens[name], job.config.train.seed
     own = {k: v for k, v in token.spec().items() if k not in TokenOptions.model_fields}
     key = digest("fitted", token.entry.version, own, seed, [value.key for value in values])

@@ -8,8 +8,8 @@ from typing import Any
 
 from ptok.answers import is_right
 from ptok.backbone import Turn
+from ptok.cache import Lazy
 from ptok.pictures import Picture
-from ptok.records import Lazy
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,13 +16,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ptok import ranks
+from ptok.cache import Lazy
 from ptok.console import track
 from ptok.devices import pick_device
 from ptok.errors import InputError
 from ptok.files import read_json, read_tensors, write_json, write_tensors
 from ptok.grid_network import LOOKS, CellNetwork, GridNetwork
 from ptok.options import parse
-from ptok.records import Lazy
 from ptok.tokens import Decoder, Tokenizer, TokenOptions
 
 _FORMAT = 2

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from ptok import ranks
-from ptok.cache import Cache, digest
+from ptok.cache import Cache, Lazy, digest
 from ptok.console import track
 from ptok.errors import try_each
-from ptok.records import Lazy, Record, Specialist
+from ptok.records import Record, Specialist
 
 _ALONE = ""  # the name of an output that is one array
 

@@ -15,7 +15,7 @@ from joblib import Parallel, delayed
 from PIL import ExifTags, Image, ImageOps
 
 from ptok import ranks
-from ptok.cache import Cache, digest
+from ptok.cache import Cache, Lazy, digest
 from ptok.console import track
 from ptok.errors import InputError, fail
 from ptok.files import read_bytes
@@ -67,6 +67,10 @@ class Picture:
             cache.put(key, {"facts": np.array(facts)})
         width, height, orientation = cache.get(key)["facts"].tolist()
         return cls(key, (width, height), partial(_load, source, name), name, orientation, file)
+
+    def value(self) -> Lazy:
+        """Its pixels as a span's value: [H, W, 3] floats from 0 to 1."""
+        return Lazy(self.key, lambda: np.asarray(self.load(), np.float32) / 255)
 
     def turn_for(self, size: tuple[float, float] | None, frame: Frame) -> Image.Transpose | None:
         """The turn that brings labels made at `size` (width, height) onto the upright picture.

@@ -48,14 +48,14 @@ def _labelled(
 
 def _asked(task: CurriculumTask, question: Example, mode: str) -> Example:
     if mode == "tool" and not question.spans:  # the tool has nothing to say about this one
-        return replace(question.asked("direct", task.instructions), mode=mode)
+        return replace(task.ask(question, "direct"), mode=mode)
     if mode == "tool":
         question = task.hand(question, question.spans[0].value)
     truths = question.spans if mode in ("cot", "atomic") and task.token else ()
     if mode == "atomic":
         question = replace(question, prompt=task.atomic_prompt(question) or (), answer=None)
     response = tuple(replace(span, token=task.token) for span in truths)
-    return replace(question, response=response).asked(mode, task.instructions)
+    return task.ask(replace(question, response=response), mode)
 
 
 def from_benchmark(
@@ -72,9 +72,15 @@ def from_benchmark(
         # Ask as the run was taught to be asked.
         kind = benchmark.tasks[subset]
         own = next((task for task in job.tasks if task.entry.name == kind), None)
-        task: CurriculumTask = own or create("task", {"type": kind})
+        task: CurriculumTask = create("task", {"type": kind})
+        own = own or next((each for each in job.tasks if each.asks_like(task)), None)
+        given, task = task.representations, own or task
+        if task.token and job.tokens[task.token].representation not in given:
+            questions = [replace(each, response=()) for each in questions]  # of another kind
         modes = [
-            m for m in ("cot", "direct", "tool") if m in task.modes or (m, tool) == ("tool", True)
+            m
+            for m in ("cot", "direct", "tool")
+            if m in task.scored_modes or (m, tool) == ("tool", True)
         ]
         teachers = [each for each in specialists if each.gives in task.needs]
         if "tool" in modes and not teachers and not any(q.spans for q in questions):

@@ -3,41 +3,32 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field, PositiveInt, field_validator
 
-from ptok.cache import digest
+from ptok.cache import Lazy, digest
 from ptok.errors import InputError
 from ptok.options import Options, Part, create
 from ptok.pictures import Picture
 
 
-@dataclass(frozen=True, slots=True)
-class Lazy:
-    """A value that is loaded when needed, so that memory does not grow with the data."""
-
-    key: str  # equal keys mean equal values
-    load: Callable[[], Any] = field(compare=False)
-
-    @classmethod
-    def of(cls, value: Any) -> Lazy:
-        """For a small value that is at hand."""
-        return cls(digest(value), lambda: value)
-
-
 class Record:
     """One picture, or any number of them, and what is known about it."""
 
-    __slots__ = ("id", "pictures", "values")
+    __slots__ = ("id", "pictures", "scene", "values")
 
     def __init__(
-        self, id: str, pictures: Picture | Sequence[Picture], values: dict[str, Lazy] | None = None
+        self,
+        id: str,
+        pictures: Picture | Sequence[Picture],
+        values: dict[str, Lazy] | None = None,
+        scene: str | None = None,
     ) -> None:
-        self.id, self.values = id, values or {}
+        """Records that name one `scene` stay on one side of a split."""
+        self.id, self.values, self.scene = id, values or {}, scene
         self.pictures = (pictures,) if isinstance(pictures, Picture) else tuple(pictures)
 
     @property
@@ -50,6 +41,8 @@ class Record:
     @property
     def key(self) -> str:
         """Records with equal keys stay on one side of a split."""
+        if self.scene is not None:
+            return digest("scene", self.scene)
         if self.pictures:
             return self.pictures[0].key
         return digest([value.key for value in self.values.values()])

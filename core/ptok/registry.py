@@ -20,8 +20,10 @@ KINDS = (
     "source",
     "specialist",
     "backbone",
+    "language-model",
     "schedule",
     "benchmark",
+    "format",
     "recipe",
     "command",
 )

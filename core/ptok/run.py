@@ -15,6 +15,7 @@ from ptok import bottleneck, checkpoints, ranks
 from ptok.answers import read_answer
 from ptok.backbone import length
 from ptok.console import track
+from ptok.dataset import Dataset
 from ptok.decoding import Engine, Request
 from ptok.encoder import Encoder
 from ptok.errors import InputError, suggest, try_each
@@ -25,6 +26,7 @@ from ptok.job import Job
 from ptok.machine import Written
 from ptok.memory import is_sharded
 from ptok.model import Model
+from ptok.packing import pack
 from ptok.pictures import Picture
 from ptok.replies import Reply
 from ptok.tasks import INSTRUCTIONS
@@ -167,6 +169,26 @@ class Run:
 
         return ranks.in_shares(work, range(len(requests)))
 
+    def held_out(self, task: str) -> list[Example]:
+        """The questions that the run was scored on, in every mode. Needs its data."""
+        tasks = {each.name: each for each in self.job.tasks}
+        if task not in tasks:
+            raise InputError(f"This run has no task '{task}'. {suggest(task, tasks)}")
+        return Dataset(self.job, held_out_only=True).questions(
+            tasks[task], self.job.config.eval.limit
+        )
+
+    def span_losses(self, examples: Sequence[Example]) -> list[float]:
+        """For each example, the training loss of its spans' tokens, a token."""
+        model, losses = self.model, []
+        self.prepare(examples)
+        with model.apart():
+            for example in examples:
+                blocks = [replace(b, learn=bool(b.span)) for b in self.encoder.sequence(example)]
+                row = pack([blocks], model.backbone.positions)
+                losses.append(model.forward(row).item() / len(row.labels) if len(row.labels) else 0)
+        return losses
+
     def spell(self, reply: Reply) -> str:
         def spelled(span: Written) -> str:
             token = self.job.tokens[span.token]
@@ -198,16 +220,23 @@ class Run:
         question: str,
         *,
         mode: str = "cot",
+        task: str | None = None,
         think: str | None = None,
         temperature: float = 0,
         seed: int = 0,
         max_tokens: int | None = None,
         constrained: bool | None = None,
     ) -> Answer:
-        """Answer a question. `think` names a token type that the reply must open with."""
+        """Answer a question. `think` names a token type that the reply must open with.
+
+        It is put as the run's first task with this mode puts its own, or as `task` does.
+        """
         job = self.job
-        known = {m: task.instructions for task in job.tasks[::-1] for m in task.difficulties}
-        known = dict.fromkeys(("cot", "direct"), INSTRUCTIONS) | known
+        tasks = {task.name: task for task in job.tasks}
+        if task is not None and task not in tasks:
+            raise InputError(f"This run has no task '{task}'. {suggest(task, tasks)}")
+        askers = [tasks[task]] if task else job.tasks
+        known = {"cot", "direct", *(mode for each in askers for mode in each.difficulties)}
         if mode not in known:
             raise InputError(f"Unknown mode '{mode}'. {suggest(mode, known)}")
         if think is not None and think not in job.tokens:
@@ -217,7 +246,9 @@ class Run:
         if not temperature >= 0 or (max_tokens is not None and max_tokens < 1):
             raise InputError("The temperature must be 0 or more, and the token limit 1 or more.")
         pictures = try_each(Picture.of, [images] if isinstance(images, ImageLike) else images)
-        example = Example(question[:40], mode, (*pictures, question)).asked(mode, known[mode])
+        example = Example(question[:40], mode, (*pictures, question))
+        asker = next((each for each in askers if mode in each.difficulties), None)
+        example = asker.ask(example, mode) if asker else example.asked(mode, INSTRUCTIONS)
         request = self.request(example, max_tokens, temperature=temperature, seed=seed)
         if constrained is not None:
             request = replace(request, constrained=constrained)

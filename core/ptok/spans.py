@@ -47,7 +47,9 @@ def open_token(token: str | Path) -> tuple[PerceptionToken, Representation]:
     path = Path(token)
     if (path / SPEC_FILE).exists():
         spec = read_json(path / SPEC_FILE) | {"saved": path}
-    elif names := [e.name for e in plugins().of_kind("token") if e.load().accepts(path)]:
+    elif names := [
+        e.name for e in plugins().of_kind("token") if path.exists() and e.load().accepts(path)
+    ]:
         spec = {"type": names[0], "saved": path}
     elif len(path.parts) > 1:
         raise InputError(f"{path} is not a saved tokenizer: it has no {SPEC_FILE}.")

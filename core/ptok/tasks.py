@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from ptok.cache import digest
+from ptok.cache import Lazy, digest
 from ptok.errors import InputError, suggest
 from ptok.examples import Example
 from ptok.options import Options, Part, create
 from ptok.pictures import Picture
-from ptok.records import Lazy, Record
+from ptok.records import Record
 
 if TYPE_CHECKING:
     from ptok.tokens import PerceptionToken
@@ -41,6 +41,8 @@ class CurriculumTask(Part, ABC):
     tool_hint: ClassVar[str] = "The last image shows a tool's output for the first."
 
     token: str = ""  # set by `bind`
+    dry = False  # set for `ptok check`: load no weights and ask no server
+    estimated = False  # set it if a dry run may therefore give other examples
 
     @property
     def name(self) -> str:
@@ -55,6 +57,19 @@ class CurriculumTask(Part, ABC):
     def instructions(self) -> dict[str, str]:
         tool = {"tool": f"{self.tool_hint} {INSTRUCTIONS['direct']}"}
         return INSTRUCTIONS | tool | self.options.instructions
+
+    @property
+    def scored_modes(self) -> list[str]:
+        """The modes that evaluation asks in."""
+        return self.modes
+
+    def ask(self, question: Example, mode: str) -> Example:
+        """A question as this mode puts it: in training, in evaluation and in `ptok ask` alike."""
+        return question.asked(mode, self.instructions)
+
+    def asks_like(self, other: CurriculumTask) -> bool:
+        """Should a run that learned this task be asked the other's benchmarks in its way?"""
+        return False
 
     def bind(self, tokens: Mapping[str, PerceptionToken]) -> None:
         """Choose among the config's token types. A message starts with the option at fault."""

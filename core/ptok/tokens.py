@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
+from ptok.cache import Lazy
 from ptok.files import atomic, write_json
 from ptok.grammar import Grammar
 from ptok.options import ConfigPath, Options, Part
-from ptok.records import Lazy
 
 SPEC_FILE = "token.json"
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 import ptok
+from ptok_data import tables
 from ptok_data.images import sample
 
 _ROLES: dict[str, Literal["system", "user", "assistant"]] = {
@@ -108,14 +109,6 @@ class Conversations(ptok.Source):
     options: ConversationsOptions
     gives = ("conversation",)
 
-    def _rows(self) -> list[tuple[str, Any]]:
-        file = self.options.file
-        if file.suffix.lower() in (".jsonl", ".ndjson"):
-            return ptok.read_json_lines(file)
-        if not isinstance(rows := ptok.read_json(file), list):
-            raise ptok.InputError(f"{file} is not a list. JSON Lines need the suffix .jsonl.")
-        return [(f"{file}, row {number}", row) for number, row in enumerate(rows, 1)]
-
     def records(self) -> list[ptok.Record]:
         folder = self.options.images or self.options.file.parent
 
@@ -124,7 +117,7 @@ class Conversations(ptok.Source):
             where = line[0].removeprefix(f"{self.options.file.parent}/")
             return where + f" ({row.id})" * bool(row.id), _turns(row, folder, line[0])
 
-        rows = ptok.try_each(read, sample(self._rows(), self.options.limit))
+        rows = ptok.try_each(read, sample(list(tables.rows(self.options.file)), self.options.limit))
         paths = [p for _, turns in rows for _, parts in turns for p in parts if isinstance(p, Path)]
         pictures = dict(zip(paths, ptok.read_pictures(paths), strict=True))
         return [_record(name, turns, pictures) for name, turns in rows]

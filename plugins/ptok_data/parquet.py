@@ -7,11 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-import pyarrow
-from pyarrow import parquet
 from pydantic import BaseModel, ConfigDict, Field
 
 import ptok
+from ptok_data import tables
 from ptok_data.choices import Choice, ChoiceBenchmark
 
 
@@ -27,16 +26,9 @@ class _Row(BaseModel):
 
 
 def _pictures(cells: list[Any], folder: Path, where: str) -> list[ptok.Picture]:
-    """A cell is an image's bytes, or the `datasets` library's pair of bytes and a path."""
-    found = []
-    for cell in filter(None, cells):
-        data = (cell.get("bytes") or cell.get("path")) if isinstance(cell, dict) else cell
-        if data:
-            source = data if isinstance(data, bytes) else folder / str(data)
-            found.append(ptok.Picture.of(source, f"{where}: its image"))
-    if not found:
+    if not any(cells):
         raise ptok.InputError(f"{where} has no image.")
-    return found
+    return [tables.picture(cell, folder, where) for cell in cells if cell]
 
 
 class _Parquet(ChoiceBenchmark):
@@ -46,15 +38,8 @@ class _Parquet(ChoiceBenchmark):
     @classmethod
     def _files(cls, path: Path) -> list[Path]:
         """Those with this benchmark's columns."""
-        found = []
-        for file in [path] if path.is_file() else sorted(path.rglob("*")):
-            if file.suffix.lower() == ".parquet" and not file.name.startswith("."):
-                try:
-                    names = parquet.read_schema(file).names
-                except (pyarrow.ArrowException, OSError) as error:
-                    raise ptok.InputError(f"{file} is not a whole parquet file: {error}") from None
-                found += [file] if {cls.subset_column, cls.image_columns[0]} <= set(names) else []
-        return found
+        wanted = {cls.subset_column, cls.image_columns[0]}
+        return [file for file in tables.files(path, ".parquet") if wanted <= tables.columns(file)]
 
     @classmethod
     def accepts(cls, path: Path) -> bool:
@@ -66,12 +51,8 @@ class _Parquet(ChoiceBenchmark):
     def rows(self) -> Iterator[Choice]:
         known = set()
         for file in self._files(self.path):
-            batches = parquet.ParquetFile(file).iter_batches(64)
-            for number, cells in enumerate(row for batch in batches for row in batch.to_pylist()):
-                subset, where = (
-                    self._subset(str(cells[self.subset_column])),
-                    f"{file}, row {number}",
-                )
+            for where, cells in tables.rows(file):
+                subset = self._subset(str(cells[self.subset_column]))
                 if subset not in self.subsets:
                     continue
                 row = ptok.parse_row(_Row, cells, where)

@@ -3,43 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from embreex import mesh_construction, rtcore_scene
 
+from ptok_scenes.scene import Camera, Overhead, View, Viewpoint
 from ptok_scenes.shapes import Shape, Vector, join
-
-
-@dataclass(frozen=True)
-class Camera:
-    position: tuple[float, float, float]
-    yaw: float  # radians, anticlockwise from +x
-    pitch: float  # radians; negative looks down
-    fov: float  # radians, across the square image
-
-    def rays(self, size: int) -> np.ndarray:
-        """[size * size, xyz], row by row. Each advances 1 along the view axis, so t is z-depth."""
-        flat = np.array([np.cos(self.yaw), np.sin(self.yaw), 0])
-        forward = flat * np.cos(self.pitch) + np.array([0, 0, np.sin(self.pitch)])
-        right = np.array([flat[1], -flat[0], 0])
-        down = np.cross(forward, right)
-        steps = ((np.arange(size) + 0.5) / size * 2 - 1) * np.tan(self.fov / 2)
-        rays = forward + steps[None, :, None] * right + steps[:, None, None] * down
-        return rays.reshape(-1, 3).astype(np.float32)
-
-
-@dataclass(frozen=True)
-class View:
-    colour: np.ndarray  # [H, W, 3] uint8
-    depth: np.ndarray  # [H, W] metres along the view axis; inf where a ray meets nothing
-    instances: np.ndarray  # [H, W] index of the object; -1 is the background
 
 
 class Tracer:
     """Renders a background and a list of objects, lit by one lamp."""
 
-    def __init__(self, background: Shape, objects: Sequence[Shape], light: Vector) -> None:
+    def __init__(
+        self,
+        background: Shape,
+        objects: Sequence[Shape],
+        light: Vector,
+        inside: np.ndarray | None = None,
+    ) -> None:
+        """Views from above start where they enter the box `inside`, [(low, high), xyz]."""
+        self._inside = inside
         shapes = [background, *objects]
         soup = join(shapes)
         a, b, c = soup.triangles.transpose(1, 0, 2)
@@ -52,17 +35,37 @@ class Tracer:
         self._scene = rtcore_scene.EmbreeScene()
         mesh_construction.TriangleMesh(self._scene, soup.triangles.astype(np.float32))
 
-    def instances(self, camera: Camera, size: int) -> np.ndarray:
+    def _rays(self, viewpoint: Viewpoint, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Origins, directions, and the depth that each ray has at its origin."""
+        if isinstance(viewpoint, Camera):
+            rays = viewpoint.rays(size)
+            origins = np.tile(np.array(viewpoint.position, np.float32), (len(rays), 1))
+            return origins, rays, np.zeros(len(rays), np.float32)
+        return self._from_above(viewpoint, size)
+
+    def _from_above(self, above: Overhead, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        assert self._inside is not None
+        (right, down, forward), (low, high) = above.axes, self._inside
+        steps = ((np.arange(size) + 0.5) / size - 0.5) * above.side
+        plane = (*above.centre, 0) + steps[None, :, None] * right + steps[:, None, None] * down
+        plane = plane.reshape(-1, 3)
+        # Past the ceiling, and in a dollhouse past the near wall.
+        entry = (high[2] - plane[:, 2]) / forward[2]
+        if above.tilt:
+            entry = np.maximum(entry, (low[1] - plane[:, 1]) / forward[1])
+        origins = plane + entry[:, None] * forward
+        outside = ((origins < low - 1e-3) | (origins > high + 1e-3)).any(1)
+        origins[outside] = (0, 0, low[2] - 1)  # from there they meet nothing
+        rays = np.tile(forward, (len(plane), 1))
+        return origins.astype(np.float32), rays.astype(np.float32), entry.astype(np.float32)
+
+    def instances(self, viewpoint: Viewpoint, size: int) -> np.ndarray:
         """The masks alone, which cost a fraction of a full view."""
-        rays = camera.rays(size)
-        faces = self._scene.run(
-            np.tile(np.array(camera.position, np.float32), (len(rays), 1)), rays
-        )
+        faces = self._scene.run(*self._rays(viewpoint, size)[:2])
         return np.where(faces < 0, -1, self._owners[faces]).reshape(size, size)
 
-    def render(self, camera: Camera, size: int) -> View:
-        rays = camera.rays(size)
-        origins = np.tile(np.array(camera.position, np.float32), (len(rays), 1))
+    def render(self, viewpoint: Viewpoint, size: int) -> View:
+        origins, rays, start = self._rays(viewpoint, size)
         hits = self._scene.run(origins, rays, output=1)
         faces, missed = hits["primID"], hits["primID"] < 0
         depth = np.where(missed, 0, hits["tfar"])
@@ -70,7 +73,7 @@ class Tracer:
         colour[missed], depth[missed] = 0, np.inf
         return View(
             (colour.clip(0, 1) * 255).astype(np.uint8).reshape(size, size, 3),
-            depth.reshape(size, size),
+            (start + depth).reshape(size, size),
             np.where(missed, -1, self._owners[faces]).reshape(size, size),
         )
 

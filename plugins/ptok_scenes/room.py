@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 
 from ptok_scenes.furniture import AGAINST_A_WALL, BUILDERS, paint, wood
-from ptok_scenes.render import Camera, Tracer, View
+from ptok_scenes.render import Tracer
+from ptok_scenes.scene import Camera, Thing, View, Viewpoint
 from ptok_scenes.shapes import Shape, block, join
 
 _HEIGHT = 2.8
 _MASK_SIZE = 64  # side of the small masks that visibility is measured on
+_BODY = 0.22  # a person's radius
 _CLEAR = 0.7  # furnishing leaves at least this share of every object unhidden from `Room.camera`
 
 
@@ -23,7 +26,7 @@ class Item:
 
 
 class Room:
-    """The floor spans [-size / 2, size / 2] in x and y. `camera` is the room's own viewpoint."""
+    """A `Scene`. The floor spans [-size / 2, size / 2] in x and y; `camera` is its own view."""
 
     def __init__(self, seed: int | tuple[int, ...]) -> None:
         rng = np.random.default_rng(seed)
@@ -33,11 +36,23 @@ class Room:
         self._shell = self._build_shell(rng)
         self.items: list[Item] = []
         self._furnish(rng)
-        self._tracer = Tracer(self._shell, [item.shape for item in self.items], self._light)
+        self.things = [Thing(item.category, item.shape.bounds) for item in self.items]
+        self.extent = np.array([-self.size / 2, self.size / 2])
+        inside = np.column_stack([self.extent * 0.995, (0, _HEIGHT - 0.3)])
+        shapes = [item.shape for item in self.items]
+        self._tracer = Tracer(self._shell, shapes, self._light, inside)
 
-    def render(self, camera: Camera, size: int) -> View:
-        """`View.instances` indexes `items`."""
-        return self._tracer.render(camera, size)
+    def render(self, viewpoint: Viewpoint, size: int) -> View:
+        return self._tracer.render(viewpoint, size)
+
+    def masks(self, viewpoints: Sequence[Viewpoint], size: int) -> np.ndarray:
+        return np.stack([self._tracer.instances(viewpoint, size) for viewpoint in viewpoints])
+
+    def walkable(self, points: np.ndarray) -> np.ndarray:
+        free = (np.abs(points) < self.size / 2 - _BODY).all(-1)
+        for low, high in (thing.bounds[:, :2] for thing in self.things):
+            free &= ((points < low - _BODY) | (points > high + _BODY)).any(-1)
+        return free
 
     def _viewpoint(self, rng: Generator) -> Camera:
         bearing = rng.uniform(0, 2 * np.pi)

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import io
-import os
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from joblib import Parallel, delayed
 from PIL import Image
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 import ptok
 from ptok_scenes.furniture import BUILDERS
 from ptok_scenes.room import Room
+from ptok_scenes.views import cached, nearness
 
-_DRAWN_BY = ("shapes.py", "furniture.py", "render.py", "room.py", "source.py")
-_WORTH_PROCESSES = 50
+_DRAWN_BY = ("shapes.py", "furniture.py", "scene.py", "render.py", "room.py", "source.py")
 
 
 class RoomsOptions(ptok.SourceOptions):
@@ -28,25 +26,26 @@ class RoomsOptions(ptok.SourceOptions):
 
 class Rooms(ptok.Source):
     options: RoomsOptions
-    gives = ("depth", "instances", "objects")
+    gives = ("depth", "instances", "objects", "scene")
 
     def records(self) -> list[ptok.Record]:
         cache, seed, size = ptok.Cache(), self.options.seed, self.options.size
         code = ptok.digest([Path(__file__).with_name(name).read_bytes() for name in _DRAWN_BY])
         keys = [ptok.digest("room", code, seed, i, size) for i in range(self.options.limit)]
+        seeds = [(seed, number) for number in range(len(keys))]
+        pairs = list(zip(keys, seeds, strict=True))
+        cached("Rooms", [([key], partial(_render, key, each, size)) for key, each in pairs])
+        records = [
+            _record("room-{}-{}".format(*each), cache.path(key), size) for key, each in pairs
+        ]
+        for record, each in zip(records, seeds, strict=True):
+            record.values["scene"] = ptok.Lazy(
+                ptok.digest("scene", code, each), partial(Room, each)
+            )
+        return records
 
-        def render(missing: list[int]) -> None:
-            jobs = int(os.environ.get("OMP_NUM_THREADS", -1))  # a launcher sets each rank's share
-            pool = Parallel(jobs if len(missing) > _WORTH_PROCESSES else 1, return_as="generator")
-            files = pool(delayed(_render)((seed, i), size) for i in missing)
-            for i, data in zip(missing, ptok.track(files, "Rooms", len(missing)), strict=True):
-                cache.write(keys[i], data)
 
-        ptok.fill(render, range(len(keys)), lambda i: keys[i] in cache)
-        return [_record(f"room-{seed}-{i}", cache.path(key), size) for i, key in enumerate(keys)]
-
-
-def _render(seed: tuple[int, int], size: int) -> bytes:
+def _render(key: str, seed: tuple[int, int], size: int) -> dict[str, bytes]:
     room = Room(seed)
     view = room.render(room.camera, size)
     seen = [i for i in np.unique(view.instances) if i >= 0]
@@ -54,9 +53,7 @@ def _render(seed: tuple[int, int], size: int) -> bytes:
     for i in seen:
         rows, columns = np.nonzero(view.instances == i)
         boxes.append([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
-    nearness = 1 / view.depth
-    depth = ((nearness - nearness.min()) / np.ptp(nearness)).astype(np.float16)
-    file = io.BytesIO()
+    depth, file = nearness(view), io.BytesIO()
     np.savez_compressed(
         file,
         colour=view.colour,
@@ -66,7 +63,7 @@ def _render(seed: tuple[int, int], size: int) -> bytes:
         categories=np.array([room.items[i].category for i in seen], str),
         key=ptok.digest(view.colour, depth),
     )
-    return file.getvalue()
+    return {key: file.getvalue()}
 
 
 def _read(path: Path, name: str) -> np.ndarray:

@@ -184,7 +184,9 @@ def test_every_recipe_is_a_valid_config(tmp_path):
     assert all(entry.name in run("init").stdout for entry in recipes)
     for entry in recipes:
         (tmp_path / "recipe.yaml").write_text(run("init", entry.name).stdout)
-        Job(tmp_path / "recipe.yaml").check_trainable()
+        # The VQGAN that one of them names is a download.
+        overrides = ["tokens.view.saved=null"] * (entry.name == "ipt-discrete")
+        Job(tmp_path / "recipe.yaml", overrides).check_trainable()
     assert "'coco'" in refused("init", "cocoa")
 
 

@@ -3,8 +3,9 @@ import pytest
 from PIL import Image
 
 import ptok
-from ptok_scenes.render import Camera, Tracer
+from ptok_scenes.render import Tracer
 from ptok_scenes.room import Room
+from ptok_scenes.scene import Camera
 from ptok_scenes.shapes import block
 
 

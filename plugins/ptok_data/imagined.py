@@ -1,0 +1,179 @@
+"""Questions with a target view: IPT's released sets, and any table of images and questions."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Any, ClassVar
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+
+import ptok
+from ptok_data import tables
+from ptok_data.choices import in_turn
+from ptok_data.images import sample
+
+_SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".json")
+# The released training rows open with a system prompt, which the task puts back.
+_SYSTEM = re.compile(
+    r"(?s)\A\s*(Let's think step by step.*?</answer> tags[^\n]*?\."
+    r"|Answer the question directly.*?images\.)\s*"
+)
+
+
+def _any_of(*names: str, default: Any = None) -> Any:
+    return Field(default, validation_alias=AliasChoices(*names))
+
+
+class _Row(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    images: Any = _any_of(
+        "images", "input_image_list", "image_list", "marked_image_no_arrow", "image"
+    )
+    num_input_images: int | None = Field(default=None, ge=1)
+    target: Any = _any_of("target", "output_image_list", "topdown_map", "new_perspective")
+    question: str | list[str] = _any_of(
+        "question", "question_no_arrow", "instruction_list", default=...
+    )
+    answer: str | None = None
+    output_text_list: list[str] | None = None
+    choices: list[str] | None = Field(default=None, max_length=26)
+    reasoning: str | None = None
+    split: str | None = None
+    scene: str | None = _any_of("scene", "scene_id", "scene_name")
+
+
+def _listed(cell: Any) -> list[Any]:
+    return [each for each in (cell if isinstance(cell, list) else [cell]) if each is not None]
+
+
+def _tagged(tag: str, text: str) -> str | None:
+    return found[1].strip() if (found := re.search(f"(?s)<{tag}>(.*?)</{tag}>", text)) else None
+
+
+def _options(text: str) -> tuple[str, ...]:
+    """Those that a question lists, as "A: x", "A. x" or "(A) x"."""
+    marks = []
+    for mark in re.finditer(r"(?<!\S)(?:\(([A-Z])\)|([A-Z])[:.)])\s*", text):
+        letter = mark[1] or mark[2]
+        if letter == "A":
+            marks = [mark]
+        elif marks and letter == ascii_uppercase[len(marks) : len(marks) + 1]:
+            marks.append(mark)
+    ends = [mark.start() for mark in marks[1:]] + [len(text)]
+    texts = (
+        text[mark.end() : end].partition("\n")[0].strip()
+        for mark, end in zip(marks, ends, strict=False)
+    )
+    return tuple(texts) if len(marks) > 1 else ()
+
+
+def _question(cells: Any, folder: Path, where: str, name: str) -> tuple[dict[str, Any], str | None]:
+    """The fields that the `imagination` task takes, and the row's scene."""
+    row = ptok.parse_row(_Row, cells, where)
+    inputs = _listed(row.images) or _listed([cells.get(f"frame_{n}") for n in range(8)])
+    targets = _listed(row.target)
+    if "image_list" in cells:
+        inputs, targets = inputs[: row.num_input_images or 1], inputs[row.num_input_images or 1 :]
+    if not inputs or len(targets) > 1:
+        raise ptok.InputError(f"{where} needs one or more input images, and at most one target.")
+    text, output = (
+        _SYSTEM.sub("", "\n".join(_listed(row.question))),
+        "".join(row.output_text_list or ()),
+    )
+    choices, answer = _options(text), row.answer or _tagged("answer", output)
+    if row.choices and not choices:
+        choices = tuple(row.choices)
+        text += "".join(f"\n{a}: {b}" for a, b in zip(ascii_uppercase, choices, strict=False))
+    if answer and choices:
+        if (letter := ptok.read_answer(answer, choices)) is None:
+            raise ptok.InputError(f"{where}: the answer '{answer}' is none of the choices.")
+        answer = letter
+    if not answer and not targets:
+        raise ptok.InputError(f"{where} has neither an answer nor a target image.")
+    pictures = [tables.picture(cell, folder, where) for cell in (*inputs, *targets)]
+    fields = {"id": name, "prompt": (*pictures[: len(inputs)], text), "answer": answer or None}
+    fields |= {"choices": choices, "split": row.split or "", "reasoning": row.reasoning or ""}
+    if thought := _tagged("think", output):
+        fields["lead" if targets else "reasoning"] = thought
+    return fields | ({"view": pictures[-1]} if targets else {}), row.scene
+
+
+def record(fields: dict[str, Any], scene: str | None = None) -> ptok.Record:
+    pictures = [part for part in fields["prompt"] if isinstance(part, ptok.Picture)]
+    key = ptok.digest(
+        {name: getattr(v, "key", v) for name, v in fields.items() if name != "prompt"}
+    )
+    return ptok.Record(
+        fields["id"], pictures, {"questions": ptok.Lazy(key, lambda: [fields])}, scene
+    )
+
+
+def _read(
+    path: Path, images: Path | None, limit: int | None
+) -> list[tuple[Path, dict[str, Any], str | None]]:
+    if not (files := _files(path)):
+        raise ptok.InputError(
+            f"{path} is not, and does not hold, a parquet or JSON file of questions."
+        )
+    # Two passes, so that no image is held while the rows are drawn.
+    places = [[(file, n) for n, _ in enumerate(tables.rows(file))] for file in files]
+    chosen = set(in_turn((sample(each, limit) for each in places), limit))
+    lines = (
+        (f, n, *line) for f in files for n, line in enumerate(tables.rows(f)) if (f, n) in chosen
+    )
+
+    def read(line: tuple[Path, int, str, Any]) -> tuple[Path, dict[str, Any], str | None]:
+        file, number, where, cells = line
+        name = f"{file.relative_to(path) if path.is_dir() else file.name}/{number}"
+        return file, *_question(cells, images or file.parent, where, name)
+
+    return ptok.try_each(read, ptok.track(lines, "Reading questions", len(chosen)))
+
+
+def _files(path: Path) -> list[Path]:
+    """In a folder, plain JSON files are taken for its description."""
+    return tables.files(path, *_SUFFIXES[: None if path.is_file() else -1])
+
+
+class ImaginedOptions(ptok.SourceOptions):
+    file: ptok.ConfigPath  # or a folder of them
+    images: ptok.ConfigPath | None = None  # each file's own folder by default
+
+
+class Imagined(ptok.Source):
+    options: ImaginedOptions
+    gives = ("questions",)
+
+    def records(self) -> list[ptok.Record]:
+        found = _read(self.options.file, self.options.images, self.options.limit)
+        return [record(fields, scene) for _, fields, scene in found]
+
+
+class ImaginedBenchmark(ptok.Benchmark):
+    tasks: ClassVar = {"all": "imagination"}
+
+    @classmethod
+    def accepts(cls, path: Path) -> bool:
+        asks = {"question", "question_no_arrow", "instruction_list"}
+        files = tables.files(path, *_SUFFIXES[:-1])
+        return bool(files) and all(asks & tables.columns(file) for file in files)
+
+    def questions(self, limit: int | None) -> dict[str, list[ptok.Example]]:
+        found, made = _read(self.path, None, limit), []
+        for file, fields, _ in found:
+            if fields["answer"] is None:
+                raise ptok.InputError(f"{fields['id']} has no answer to score.")
+            view = fields.get("view")
+            truths = (ptok.Span("", view.value()),) if view else ()
+            # A hub's shards are named SPLIT-00000-of-00002.
+            stem = (
+                re.sub(r"-\d+-of-\d+$", "", file.relative_to(self.path).with_suffix("").as_posix())
+                if self.path.is_dir()
+                else ""
+            )
+            truth = fields["answer"], fields["choices"], fields["split"] or stem
+            made.append(ptok.Example(fields["id"], "", fields["prompt"], truths, *truth))
+        return {"all": made}
