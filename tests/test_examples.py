@@ -149,7 +149,7 @@ def test_the_rows_of_ipts_discrete_tables_run(tmp_path, row):
         "eval={limit: 1, untrained: false}",
     ]
     sizes += [
-        "data.rooms={type: rooms, limit: 4, size: 32, seed: 11, holdout: 1}",
+        "data.rooms={type: rooms, limit: 6, size: 32, seed: 11, holdout: 2}",
         "train={max_steps: 1, batch_size: 2, validate_every: 0}",
     ]
     overrides = shlex.split(recipe.partition(f"#   {row} ")[2].partition("\n")[0])

@@ -6,6 +6,7 @@ one message, so that none is left waiting.
 
 from __future__ import annotations
 
+import atexit
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -34,15 +35,19 @@ def is_main() -> bool:
     return not launched() or os.environ.get("RANK") == "0"
 
 
+def _disconnect() -> None:
+    import torch.distributed
+
+    torch.distributed.destroy_process_group()
+
+
 @cache
 def _connect() -> Any:
-    import atexit
-
     import torch
     from accelerate import PartialState
 
     PartialState(cpu=not torch.cuda.is_available())
-    atexit.register(torch.distributed.destroy_process_group)
+    atexit.register(_disconnect)
     return torch.distributed.new_group(backend="gloo", timeout=_PATIENCE)
 
 
@@ -53,6 +58,10 @@ def joined() -> Iterator[None]:
     before, _group = _group, _connect() if launched() else None
     try:
         yield
+    except Exception as error:
+        if not isinstance(error, InputError):  # the others may be waiting, and would be waited for
+            atexit.unregister(_disconnect)
+        raise
     finally:
         _group = before
 

@@ -35,6 +35,11 @@ class Chat:
         asked, answered = self._render((user,)), self._render((user, assistant))
         before, after = answered.split(chr(_FIRST_SLOT + 1))
         self._lead = before.removeprefix(asked)  # as a rule, one space
+        if self._lead.strip():
+            raise InputError(
+                "The model's chat template puts more than a space before an answer, as those of "
+                "thinking models do. Use the model's Instruct version."
+            )
         stops = [self._special[piece] for piece in self._marks.findall(after)]
         # LLaVA's template writes neither the first token nor the stop token.
         self._closes = bool(stops)

@@ -22,7 +22,7 @@ class Text:
         self.encode = lru_cache(2**16)(self._encode)
         # Sentencepiece puts a space before a text, and perhaps after each special token too.
         self._anchor = self._ids("a")[-1]
-        self._spaces_first = self._ids("a") != self.encode("a")
+        self._spaces_first = self._ids("a") != self._unspaced("a")
         after = tokenizer.encode(f"{tokenizer.eos_token}a", add_special_tokens=False)[1:]
         self._spaces_later = self._spaces_first and tuple(after) == self._ids("a")
 
@@ -31,7 +31,10 @@ class Text:
 
     def _encode(self, text: str) -> tuple[int, ...]:
         """Text that goes on from other tokens, with no space put before it."""
-        # A control character merges with nothing, and takes any space that the tokenizer adds.
+        return self._unspaced(text) if self._spaces_first else self._ids(text)
+
+    def _unspaced(self, text: str) -> tuple[int, ...]:
+        # A control character merges with nothing, and takes the space that the tokenizer adds.
         guard, ids = self._ids("\x01"), self._ids("\x01" + text)
         return ids[len(guard) :] if ids[: len(guard)] == guard else self._ids(text)
 

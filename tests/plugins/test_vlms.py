@@ -5,6 +5,7 @@ import transformers
 import ptok
 from plain import FAMILIES
 from ptok.job import Job
+from ptok_vlms.text import Text
 from support import noise
 
 
@@ -69,3 +70,11 @@ def test_added_tokens_stay_text_in_every_family(family):
     text = " é" + " ".join(token.content for token in added.values())
     assert not set(backbone.encode_text(text)) & set(added)
     assert backbone.decode_text(backbone.encode_text(text)) == text
+
+
+def test_text_is_split_as_a_qwen_tokenizer_splits_it():
+    """Its words take a leading bracket along, which a character put before the text would undo."""
+    pieces = ["(", "a", "(a", "\u0101", "<|endoftext|>"]
+    vocabulary = {piece: i for i, piece in enumerate(pieces)}
+    tokenizer = transformers.Qwen2Tokenizer(vocab=vocabulary, merges=[("(", "a")])
+    assert list(Text(tokenizer).encode("(a")) == tokenizer.encode("(a") == [2]
