@@ -156,15 +156,10 @@ class PerspectiveTaking(SpatialTask):
         sets = [
             in_turn(list(_sets(each, answers)) for each in alike) for answers in _KINDS.values()
         ]
-        made = []
-        for pair in zip(*sets, strict=False):
-            for plans_alike in pair:
-                move = int(rng.integers(len(_MOVES)))
-                made += [plan | {"move": move} for plan in plans_alike]
+        made = [plan for pair in zip(*sets, strict=False) for each in pair for plan in each]
         if len(made) < min(_FEWEST, most):
-            evenly = in_turn(groups(plans, lambda plan: plan["kind"]).values())
-            made = [plan | {"move": int(rng.integers(len(_MOVES)))} for plan in evenly]
-        return made[:most]
+            made = in_turn(groups(plans, lambda plan: plan["kind"]).values())
+        return [plan | {"move": int(rng.integers(len(_MOVES)))} for plan in made[:most]]
 
     def question(self, plan: Plan, shoot: Callable[[Viewpoint], Shot]) -> Question:
         kind, name, turn = plan["kind"], plan["name"], plan["turn"]

@@ -20,12 +20,14 @@ import ptok
 TASKS = ("path-tracing", "perspective-taking", "multiview-counting")
 
 
-def make(task: str, rooms: int, size: int = 32, seed: int = 11, **options) -> list[tuple]:
+def make(
+    task: str, rooms: int, size: int = 32, seed: int = 11, part=slice(None), **options
+) -> list[tuple]:
     """Each question, with its room's record."""
     source = {"type": "rooms", "limit": rooms, "seed": seed, "size": 32}
     records = {record.id: record for record in ptok.create("source", source).records()}
     made = ptok.create("task", {"type": task, "size": size, **options})
-    found = made.questions(list(records.values()), np.random.default_rng(0))
+    found = made.questions(list(records.values())[part], np.random.default_rng(part.start or 0))
     return [(question, records[question.id.partition("/")[0]]) for question in found]
 
 
@@ -62,9 +64,13 @@ def geometric_answer(task: str, question, room) -> str:
     return "left" if ((spot - there) / heading).imag > 0 else "right"
 
 
-def blind_accuracy(questions: list) -> float:
+def blind_accuracy(halves: list[list]) -> float:
     """A softmax over the options, from each one's text and letter crossed with the question's
-    words and the other options, and from its rank. Five folds, split by room."""
+    words and the other options, and from its rank. Each half is the other's training set.
+
+    The halves are balanced apart: folds of one balanced set would mirror each other's imbalance.
+    """
+    questions = [question for half in halves for question in half]
     index: dict = {}
 
     def features(question, option: str) -> list[int]:
@@ -87,9 +93,9 @@ def blind_accuracy(questions: list) -> float:
         row[bag] = 1
     inputs = inputs.view(len(questions), -1, len(index))
     labels = torch.tensor(["ABCD".index(question.answer) for question in questions])
-    folds = torch.tensor([int(re.search(r"(\d+)/", q.id)[1]) % 5 for q in questions])
+    folds = torch.tensor([number for number, half in enumerate(halves) for _ in half])
     right = 0
-    for fold in range(5):
+    for fold in range(2):
         weights, own = torch.zeros(len(index), requires_grad=True), folds != fold
         optimizer = torch.optim.Adam([weights], 0.05)
         for _ in range(100):
@@ -114,14 +120,16 @@ def disagreements(task: str, made: list[tuple]) -> list[str]:
 
 
 def check(count: int = 1000) -> None:
-    runs = [(TASKS[0], 0.36, {}), (TASKS[1], 0.3, {}), (TASKS[2], 0.4, {})]
+    runs = [(TASKS[0], 0.36, {}), (TASKS[1], 0.44, {}), (TASKS[2], 0.4, {})]
     for task, rooms, options in [*runs, (TASKS[2], 0.4, {"distractors": "paper"})]:
-        made = make(task, round(rooms * count), **options)[:count]
-        questions = [question for question, _ in made]
+        parts = [
+            make(task, round(rooms * count), part=slice(n, None, 2), **options)[: count // 2]
+            for n in (0, 1)
+        ]
+        made, halves = parts[0] + parts[1], [[question for question, _ in part] for part in parts]
+        questions = halves[0] + halves[1]
         print(task, options, f"{len(made)} questions; disagreeing: {disagreements(task, made)}")
-        print(
-            f"  blind {blind_accuracy(questions):.1%}, chance {1 / len(questions[0].choices):.0%}"
-        )
+        print(f"  blind {blind_accuracy(halves):.1%}, chance {1 / len(questions[0].choices):.0%}")
         print("  ", dict(Counter(question.split for question in questions)), flush=True)
 
 

@@ -55,7 +55,7 @@ def test_perspective_questions_are_balanced_for_each_object_and_turn():
     questions = [question for question, _ in make("perspective-taking", 20)][:48]
     assert list(Counter(question.split for question in questions).values()) == [8] * 6
     by_words = Counter(
-        (q.prompt[-1].partition("\n")[0], q.choices["AB".index(q.answer)]) for q in questions
+        ((q.facts["name"], q.facts["turn"]), q.choices["AB".index(q.answer)]) for q in questions
     )
     other = {"left": "right", "right": "left", "closer": "further", "further": "closer"}
     assert all(by_words[words, other[answer]] == n for (words, answer), n in by_words.items())
