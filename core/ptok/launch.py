@@ -84,13 +84,16 @@ def _work(scratch: Path, out: str) -> None:
     threading.Thread(target=end_with_the_launcher, daemon=True).start()
     from ptok.training import train
 
+    code = 0
     try:
         with explained():
             train(json.loads((scratch / "config.json").read_text()), out=out)
     except (InputError, Stopped) as error:
         ending = [str(error), getattr(error, "signal", 0)]
         write_json(scratch / f"ended-{os.environ['RANK']}", ending)
-        sys.exit(2)
+        code = 2
+    sys.stdout.flush()
+    os._exit(code)  # all is written, and shutting the ranks' connections down can only fail or wait
 
 
 if __name__ == "__main__":

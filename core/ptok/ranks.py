@@ -7,7 +7,9 @@ one message, so that none is left waiting.
 from __future__ import annotations
 
 import atexit
+import gc
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -38,6 +40,10 @@ def is_main() -> bool:
 def _disconnect() -> None:
     import torch.distributed
 
+    # gloo's threads need the interpreter to let go of their last tensors, and abort without it.
+    time.sleep(0.3)
+    _connect.cache_clear()
+    gc.collect()
     torch.distributed.destroy_process_group()
 
 

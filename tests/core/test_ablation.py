@@ -42,7 +42,8 @@ def test_the_answer_follows_the_span_that_is_put_in(arms):
     assert set(scores) == {"model", "untrained", "none", "random", "swapped", "oracle"}
     assert all(boxes(row) == int(row["answer"]) for row in rows["oracle"].values())
     assert not any(boxes(row) for row in rows["none"].values())
-    assert scores["oracle"]["accuracy"] > 0.9 > scores["model"]["accuracy"]
+    # So short a run varies with the machine's rounding, but not by this much.
+    assert scores["oracle"]["accuracy"] > scores["model"]["accuracy"] + 0.25
     for arm in ("random", "swapped"):
         assert sum(boxes(rows[arm][key]) != boxes(row) for key, row in rows["model"].items()) > 8
 

@@ -13,7 +13,7 @@ import pytest
 import ptok
 from ptok.trainer import Trainer
 from ptok_vlms.tiny import save_tiny_model
-from support import assert_same_weights, rooms_config, save_conversations
+from support import assert_same_weights, rooms_config, run, save_conversations
 
 VARIANTS = {
     "lora": ("smolvlm", {"ema": 0.8, "row_tokens": 60}),
@@ -91,7 +91,7 @@ def test_two_ranks_end_with_the_weights_and_answers_of_one(launched, parallel, v
     assert [rank[ours.name].get("error") for rank in seen] == [None, None]
     assert_same_weights(ours, alone, 1e-4)
     for log in ("metrics.jsonl", "validation.jsonl"):
-        got, wanted = ([line["loss"] for line in lines(run / log)] for run in (ours, alone))
+        got, wanted = ([line["loss"] for line in lines(each / log)] for each in (ours, alone))
         assert got == pytest.approx(wanted, abs=1e-4)
     assert lines(ours / "predictions.jsonl") == lines(alone / "predictions.jsonl")
     for rank in seen:
@@ -111,9 +111,9 @@ def test_a_run_resumes_on_another_number_of_ranks(launched):
     folder, configs, seen = launched
     assert all("Stopped after step 3" in rank["two-then-one"]["error"] for rank in seen)
     ptok.train(configs["lora"], out=folder / "two-then-one")
-    for run in ("one-then-two", "two-then-one"):
+    for each in ("one-then-two", "two-then-one"):
         for name in ("weights.safetensors", "ema.safetensors"):
-            assert_same_weights(folder / run, folder / "alone-lora", 1e-4, name)
+            assert_same_weights(folder / each, folder / "alone-lora", 1e-4, name)
     assert len(seen[0]["one-then-two"]["hands"]) == 3  # from the checkpoint of step 5
 
 
@@ -129,3 +129,9 @@ def test_a_sharded_evaluation_equals_one_process(launched):
     assert lines(folder / "eval/predictions.jsonl") == lines(
         Path(alone["report"]).with_name("predictions.jsonl")
     )
+
+
+def test_the_self_test_passes_through_our_own_launcher(tmp_path):
+    found = json.loads(run("selftest", "--folder", tmp_path, "--json").stdout)
+    assert set(found["difference"]) == {"ddp", "fsdp"} and max(found["difference"].values()) < 1e-4
+    assert not list(tmp_path.iterdir())
