@@ -82,6 +82,7 @@ def announced(function, label: str, pipe: int):
 
 
 def main(kills: int) -> None:
+    os.environ["OMP_NUM_THREADS"] = "1"  # rendering workers would outlive a kill, and be waited for
     torch.set_num_threads(1)  # a fork cannot take a pool of threads along
     rng, landed = random.Random(0), Counter()
     with tempfile.TemporaryDirectory() as scratch:
