@@ -1,6 +1,6 @@
 """IPT's four training modes on perspective taking, at an equal number of examples.
 
-    python examples/compare_imagination.py [--steps 70]
+    python examples/compare_imagination.py [--steps 400]
 
 Each is scored with both system prompts. For the modes that imagine, it also takes the loss of the
 true view's codes, given the right input image and given another room's.
@@ -14,7 +14,7 @@ import numpy as np
 
 import ptok
 
-MODES = ("label-only", "text-cot", "imagination", "mixed")
+MODES = ("imagination", "mixed", "text-cot", "label-only")
 
 
 def gain_from_looking(run: ptok.Run) -> str:
@@ -32,13 +32,13 @@ def gain_from_looking(run: ptok.Run) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=70)
+    parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--out", type=Path, default=Path("runs/imagination"))
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     args = parser.parse_args()
 
-    lines = ["| Training | Thinking prompt | Answer-only prompt | Span loss, own against swapped |"]
-    lines.append("|---|---|---|---|")
+    print("| Training | Thinking prompt | Answer-only prompt | Span loss, own against swapped |")
+    print("|---|---|---|---|")
     for mode in MODES:
         view = {"type": "vqgan-rgb", "image_size": 48, "codes": 256, "fit_steps": 600}
         config = {
@@ -46,11 +46,11 @@ def main() -> None:
             "backbone": {"image_size": 256},
             "tokens": {"view": view} if mode in ("imagination", "mixed") else {},
             "data": {
-                "rooms": {"type": "rooms", "limit": 170, "seed": 11, "size": 32, "holdout": 30}
+                "rooms": {"type": "rooms", "limit": 1000, "seed": 11, "size": 32, "holdout": 100}
             },
             "tasks": [{"type": "perspective-taking", "training": mode}],
             "train": {"max_steps": args.steps, "batch_size": 8, "lr": 1e-3, "rows_lr": 4e-2},
-            "eval": {"limit": 96, "untrained": False},
+            "eval": {"limit": 320, "untrained": False},
         }
         run = ptok.train(config, ["train.validate_every=0", *args.overrides], args.out / mode)
         cells = [
@@ -58,8 +58,7 @@ def main() -> None:
             for row in run.results["scores"]
         ]
         cells.append(gain_from_looking(run) if config["tokens"] else "")
-        lines.append(f"| {mode} | {' | '.join(cells)} |")
-    print(*lines, sep="\n")
+        print(f"| {mode} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
