@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ptok.backbone import FILLED, Backbone, Block, Features, Turn
     from ptok.benchmarks import Benchmark, BenchmarkOptions
     from ptok.cache import Cache, Lazy, digest, model_digest
-    from ptok.config import read_section
+    from ptok.config_file import read_section
     from ptok.console import note, run_command, show_results, show_table, track
     from ptok.devices import pick_device
     from ptok.dump import data
@@ -68,7 +68,7 @@ _EXPORTS = {
     "backbone": "Backbone Block FILLED Features Turn",
     "benchmarks": "Benchmark BenchmarkOptions",
     "cache": "Cache Lazy digest model_digest",
-    "config": "read_section",
+    "config_file": "read_section",
     "console": "note run_command show_results show_table track",
     "devices": "pick_device",
     "dump": "data",
@@ -76,8 +76,8 @@ _EXPORTS = {
     "evaluation": "evaluate",
     "examples": "Example Span",
     "exporting": "export",
-    "files": "atomic read_json read_json_lines read_tensors require_empty "
-    "write_json write_tensors write_text",
+    "files": "atomic read_json read_json_lines read_tensors require_empty write_json "
+    "write_tensors write_text",
     "grammar": "Grammar",
     "grammar_processor": "GrammarProcessor",
     "grid_network": "GridNetwork",

@@ -11,7 +11,7 @@ from typing import Any
 from ptok import overlap, ranks
 from ptok.ablation import ABLATIONS, replace_spans
 from ptok.benchmarks import open_benchmark
-from ptok.config import read_section
+from ptok.config_file import read_section
 from ptok.dataset import Dataset
 from ptok.errors import InputError, explained, suggest, try_each
 from ptok.files import require_empty, unused_path, write_json, write_text

@@ -10,7 +10,8 @@ from typing import Any
 from ptok.backbone import Backbone
 from ptok.benchmarks import Benchmark, open_benchmark
 from ptok.cache import model_digest
-from ptok.config import ConfigLike, read_config
+from ptok.config import ConfigLike
+from ptok.config_file import read_config
 from ptok.errors import InputError, suggest, try_each
 from ptok.options import Part, create
 from ptok.records import Source, Specialist

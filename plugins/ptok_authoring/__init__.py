@@ -1,0 +1,8 @@
+"""`ptok new-plugin`: a ready project for a plugin of your own."""
+
+import ptok
+
+
+@ptok.hookimpl
+def ptok_register(registry: ptok.Registry) -> None:
+    pass

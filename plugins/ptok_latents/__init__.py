@@ -1,0 +1,8 @@
+"""Continuous thoughts: VAE latents, trained by flow matching."""
+
+import ptok
+
+
+@ptok.hookimpl
+def ptok_register(registry: ptok.Registry) -> None:
+    pass
