@@ -21,6 +21,7 @@ from ptok.cli import application
 from ptok.dataset import Dataset
 from ptok.encoder import Encoder
 from ptok.job import Job
+from ptok.layout import Layout
 from ptok.model import Model
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -56,7 +57,7 @@ def spatial_config(model: str, task: str, token: dict, **options) -> dict:
     }
 
 
-def prepare(config: dict) -> tuple[Job, Model, Encoder, list[ptok.Example]]:
+def prepare(config: dict) -> tuple[Job, Model, Layout, list[ptok.Example]]:
     """A model whose adapter and rows are random, so that every path carries signal."""
     job = Job(config)
     examples = [example for group in Dataset(job).training().values() for example in group]
@@ -70,7 +71,7 @@ def prepare(config: dict) -> tuple[Job, Model, Encoder, list[ptok.Example]]:
                 parameter.normal_(0, 0.02)
             elif name.startswith("outputs."):
                 parameter.normal_(0, 1)
-    return job, model, encoder, examples
+    return job, model, Layout(job, encoder), examples
 
 
 def noise(width: int, height: int, seed: int = 0) -> Image.Image:

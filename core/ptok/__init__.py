@@ -13,11 +13,19 @@ from ptok.registry import Registry, hookimpl, plugins
 if TYPE_CHECKING:
     from ptok.answers import is_right, read_answer
     from ptok.attention import Attend, dense_attention
-    from ptok.backbone import FILLED, Backbone, Block, Features, Turn
+    from ptok.backbone import FILLED, Backbone, Block, Features, Turn, Vectors
     from ptok.benchmarks import Benchmark, BenchmarkOptions
     from ptok.cache import Cache, Lazy, digest, model_digest
     from ptok.config_file import read_section
     from ptok.console import note, run_command, show_results, show_table, track
+    from ptok.continuous import (
+        Condition,
+        ContinuousOptions,
+        ContinuousToken,
+        Dropout,
+        Read,
+        VectorNetwork,
+    )
     from ptok.devices import pick_device
     from ptok.dump import data
     from ptok.errors import Stopped, try_each
@@ -38,6 +46,7 @@ if TYPE_CHECKING:
     from ptok.grammar_processor import GrammarProcessor
     from ptok.grid_network import GridNetwork
     from ptok.grid_vq import GridVQ, GridVQOptions
+    from ptok.hub import download
     from ptok.labels import label
     from ptok.options import (
         ConfigPath,
@@ -59,17 +68,19 @@ if TYPE_CHECKING:
     from ptok.schedules import Schedule
     from ptok.spans import decode, encode, fit
     from ptok.tasks import CurriculumTask, TaskOptions
+    from ptok.text import Text
     from ptok.tokens import Decoder, PerceptionToken, Tokenizer, TokenOptions
     from ptok.training import train
 
 _EXPORTS = {
     "answers": "is_right read_answer",
     "attention": "Attend dense_attention",
-    "backbone": "Backbone Block FILLED Features Turn",
+    "backbone": "Backbone Block FILLED Features Turn Vectors",
     "benchmarks": "Benchmark BenchmarkOptions",
     "cache": "Cache Lazy digest model_digest",
     "config_file": "read_section",
     "console": "note run_command show_results show_table track",
+    "continuous": "Condition ContinuousOptions ContinuousToken Dropout Read VectorNetwork",
     "devices": "pick_device",
     "dump": "data",
     "errors": "InputError Stopped try_each",
@@ -82,6 +93,7 @@ _EXPORTS = {
     "grammar_processor": "GrammarProcessor",
     "grid_network": "GridNetwork",
     "grid_vq": "GridVQ GridVQOptions",
+    "hub": "download",
     "labels": "label",
     "options": "ConfigPath ModelName Options Part create filled holding parse_row",
     "outputs": "compare score",
@@ -95,6 +107,7 @@ _EXPORTS = {
     "schedules": "Schedule",
     "spans": "decode encode fit",
     "tasks": "CurriculumTask TaskOptions",
+    "text": "Text",
     "tokens": "Decoder PerceptionToken Tokenizer TokenOptions",
     "training": "train",
 }

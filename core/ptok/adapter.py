@@ -24,7 +24,7 @@ class _Linear(lora.Linear):
         if not self.off:
             low = self.lora_A["default"](self.lora_dropout["default"](flat))
             out = torch.addmm(out, low * self.scaling["default"], self.lora_B["default"].weight.T)
-        return out.view(*x.shape[:-1], -1)
+        return out.view(*x.shape[:-1], out.shape[-1])
 
 
 def add_adapter(module: nn.Module, options: LoraOptions) -> list[Any]:

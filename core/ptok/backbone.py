@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ptok.attention import Attend
+from ptok.cache import Lazy
 from ptok.options import Part
 from ptok.pictures import Picture
 
 FILLED = -1
-"""The id of a position whose input comes from a picture's features."""
+"""The id of a position whose input comes from a picture's features, or from a span's vectors."""
 
 Features = dict[str, Tensor]
 """What a stage of the vision path gives for one picture. The backbone chooses the keys."""
 
 SpanT = TypeVar("SpanT")
+
+
+@dataclass(frozen=True, slots=True)
+class Vectors:
+    """A continuous span, which its type's network turns into inputs."""
+
+    token: str
+    span: Lazy
+    seed: int | None = None  # set in a draft, where the span is learned
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +45,8 @@ class Block:
     hidden: bool = False  # later blocks do not see it
     kind: str = ""  # for the backbone's own use, such as which path encodes the picture
     labels: tuple[int, ...] | None = None  # what is learned, where that is not `ids`
-    span: str = ""  # the name of the token type, if this is a span
+    span: str = ""  # the name of the token type, if this is a span of codes
+    vectors: Vectors | None = None  # they fill the `FILLED` positions
 
 
 @dataclass(frozen=True)
@@ -56,7 +67,11 @@ class Backbone(Part, ABC):
     `open` reads what is needed to lay out and count tokens; only `load` reads weights.
     """
 
+    library: ClassVar[str] = ""  # that loads its exports, as a model card names it
+    presets: ClassVar[Mapping[str, Any]] = {}  # config sections for a model that is no run of ours
+
     # Set by `open`.
+    own: Mapping[str, Any] = {}  # by a token type's registered name, the model's parts for it
     text_size: int  # ids below this are real tokens
     table_size: int  # rows of the embedding; new ids start here, past any spare rows
     context: int  # the longest sequence
@@ -102,12 +117,26 @@ class Backbone(Part, ABC):
         """Put a conversation in the chat format. Spans arrive as blocks.
 
         The assistant's turns and their stop tokens are learned. With no response, end where it
-        would begin: those blocks must be the first ones of the layout with a response.
+        would begin: those blocks must be the first ones of the layout with a response. With one,
+        the last block is the stop token alone.
+
+        A continuous span is a run of `full` blocks: with vectors, with a picture and no ids yet,
+        or with nothing, where a part of it was dropped. A stop token comes before it.
         """
 
+    def in_mode(self, mode: str) -> Backbone:
+        """What lays out the examples of this mode, such as `cot`, where that differs by mode."""
+        return self
+
     def positions(self, blocks: Sequence[Block]) -> Tensor:
-        """[axes, T] for one sequence. Generated tokens count on from the largest."""
-        return torch.arange(length(blocks))[None]
+        """[axes, T] for one sequence. Generated tokens count on from the largest, and a hidden
+        block does not advance the count."""
+        places: list[int] = []
+        at = 0
+        for block in blocks:
+            places += range(at, at + len(block.ids))
+            at += 0 if block.hidden else len(block.ids)
+        return torch.tensor([places])
 
     @abstractmethod
     def encode_pictures(self, pictures: Sequence[Picture]) -> list[Features]:
@@ -132,14 +161,10 @@ class Backbone(Part, ABC):
         """embeds [T, width] and positions [axes, T] to what the head reads, [T, width].
 
         Every layer must attend through `attend`. `pictures` has the indexes that each picture
-        fills, for families that route those tokens or add features in later layers.
+        or continuous span fills, for families that route those or add features in later layers.
         """
 
     def export(self, folder: Path, tokens: Sequence[str], inputs: Tensor, outputs: Tensor) -> None:
         """Write `module` as its own library loads it, with these tokens after the last row, and
         their rows of the embedding and the head, [tokens, width]."""
         raise NotImplementedError
-
-    def licence(self) -> dict[str, str]:
-        """The `license` fields of the base model's card."""
-        return {}

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from ptok.errors import InputError, suggest
 from ptok.examples import Example
+from ptok.hub import download
 from ptok.options import ConfigPath, Options, Part, create
 from ptok.registry import plugins
 
@@ -46,23 +47,11 @@ class Benchmark(Part, ABC):
     def path(self) -> Path:
         if self.options.path is None and not self.hub:
             raise InputError(f"{self.entry.name} is not on a hub. Give the path of its folder.")
-        path = self.options.path or _download(self.hub, self.hub_files)
+        path = self.options.path or download(self.hub, self.hub_files, "dataset")
         if not self.accepts(path):
             problem = f"is not laid out as {self.entry.name}" if path.exists() else "does not exist"
             raise InputError(f"{path} {problem}.")
         return path
-
-
-def _download(name: str, files: tuple[str, ...]) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(name, repo_type="dataset", allow_patterns=list(files)))
-    except Exception as error:  # the client's errors have no common base
-        raise InputError(
-            f"'{name}' is neither a path nor a dataset within reach on the Hugging Face hub "
-            f"({str(error).splitlines()[0]}). Give the path of a local copy."
-        ) from None
 
 
 def _identify(name: str, base: Path) -> dict[str, Any]:
@@ -74,7 +63,7 @@ def _identify(name: str, base: Path) -> dict[str, Any]:
                 return {"type": known}
         if name.count("/") != 1 or path.parent.exists():
             raise InputError(f"'{name}' is neither a path nor a benchmark. {suggest(name, kinds)}")
-        path = _download(name, ("*",))
+        path = download(name, ("*",), "dataset")
     for known, kind in kinds.items():
         if kind.accepts(path):
             return {"type": known, "path": path.absolute()}

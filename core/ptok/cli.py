@@ -16,7 +16,7 @@ ConfigFile = Annotated[Path, typer.Argument(help="A YAML config.")]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=2.")
 ]
-RunOrModel = Annotated[str, typer.Argument(help="A run folder, or a base model.")]
+RunOrModel = Annotated[str, typer.Argument(help="A run folder, an export or a base model.")]
 Weights = Annotated[str, typer.Option(help="live, ema, or best by validation loss.")]
 Constrained = Annotated[
     bool | None,
@@ -24,6 +24,10 @@ Constrained = Annotated[
         "--constrained/--unconstrained",
         help="Hold spans to their grammar; as in the config by default.",
     ),
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change the config for this use. Repeatable."),
 ]
 TokenOrFolder = Annotated[str, typer.Argument(help="A token type, or a saved tokenizer's folder.")]
 
@@ -113,13 +117,14 @@ def ask(
     max_tokens: int | None = None,
     constrained: Constrained = None,
     weights: Weights = "live",
+    settings: Settings = None,
     out: Annotated[Path, typer.Option(help="Where the pictures are saved.")] = Path("thoughts"),
     as_json: Json = False,
 ) -> None:
     """Answer a question, and save the decoded thoughts as pictures."""
 
     def work() -> dict[str, Any]:
-        reply = ptok.load(run, weights).ask(
+        reply = ptok.load(run, weights, settings or ()).ask(
             images,
             question,
             mode=mode,
@@ -169,6 +174,7 @@ def evaluate(
         bool, typer.Option("--keep-seen", help="Keep questions whose images were trained on.")
     ] = False,
     weights: Weights = "live",
+    settings: Settings = None,
     out: Annotated[Path | None, typer.Option(help="For predictions and the report.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -186,6 +192,7 @@ def evaluate(
             constrained=constrained,
             keep_seen=keep_seen,
             weights=weights,
+            overrides=settings or (),
             out=out,
         ),
         show_results,

@@ -49,9 +49,11 @@ class TrainOptions(Options):
     rows_lr: PositiveFloat = 2e-2
     projector_lr: PositiveFloat = 2e-5
     vision_lr: PositiveFloat = 2e-6
+    vectors_lr: PositiveFloat = 3e-3  # of continuous types' own networks
+    epsilon: PositiveFloat = 1e-8  # AdamW's
     betas: tuple[_Share, _Share] = (0.9, 0.98)  # AdamW's
     schedule: Literal["cosine", "constant"] = "cosine"
-    warmup: _Share = 0.03
+    warmup: NonNegativeFloat = 0.03  # a share of the steps, or from 1 up their number
     clip: PositiveFloat = 1.0
     ema: _Share | None = None  # the decay
 
@@ -91,6 +93,8 @@ class ReasoningOptions(Options):
 class EvalOptions(Options):
     limit: NonNegativeInt = 200  # held-out questions for each task; 0 skips them
     batch_size: PositiveInt = 32
+    temperature: NonNegativeFloat = 0
+    max_tokens: PositiveInt | None = None  # of a reply; by the longest response by default
     untrained: bool = True
     benchmarks: list[str | Section] = Field(default_factory=list)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from ptok.attention import KeyValueCache, Places
 from ptok.backbone import Block, length
 from ptok.choice import choose, pick, within
-from ptok.machine import TEXT, Machine
+from ptok.machine import TEXT, Machine, Written
 from ptok.model import Model
 from ptok.packing import pack
 from ptok.replies import Reply, read_reply
@@ -29,6 +29,7 @@ class Request:
     constrained: bool = True  # False lets any token follow any other
     start: Sequence[int] = ()  # ids that the reply begins with; no span is open at their end
     banned: Sequence[int] = ()  # text ids that are never chosen
+    given: Sequence[Written] = ()  # the continuous spans within `start`
 
 
 @dataclass
@@ -152,5 +153,5 @@ class Engine:
             ids[loose] = found + (found >= len(head)) * (self.model.vocabulary.base - len(head))
         return ids.tolist()
 
-    def reply(self, ids: list[int], finished: bool) -> Reply:
-        return read_reply(self.model.vocabulary, self.machine, ids, finished)
+    def reply(self, ids: list[int], finished: bool, given: Sequence[Written] = ()) -> Reply:
+        return read_reply(self.model.vocabulary, self.machine, ids, finished, given)

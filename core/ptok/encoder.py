@@ -1,28 +1,22 @@
-"""From examples to sequences of blocks: fitted tokenizers, cached codes, checked lengths."""
+"""From values to codes: fitted tokenizers, and the cache of what they encode."""
 
 from __future__ import annotations
 
-import random
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ptok import bottleneck, ranks
-from ptok.backbone import Block, Turn, length
+from ptok import ranks
 from ptok.cache import Cache, Lazy, digest
 from ptok.console import track
-from ptok.errors import InputError, try_each
+from ptok.errors import InputError
 from ptok.examples import Example, Span
 from ptok.job import Job
-from ptok.pictures import Picture
 from ptok.tokens import SPEC_FILE, TokenOptions
-from ptok.vocabulary import Vocabulary
 
-_BATCH = 64
+_BATCH = 16
 
 
 def span_values(examples: Iterable[Example], token: str) -> list[Lazy]:
@@ -53,109 +47,51 @@ class Encoder:
 
     def __init__(self, job: Job, loaded: bool = False) -> None:
         self._job, self._cache, self._loaded = job, Cache(), loaded
-        self._vocabulary = Vocabulary(job.tokens, job.backbone)
         self._scopes: dict[str, str] = {}  # for each learned tokenizer, a digest of its files
-        self._values: dict[str, list[Lazy]] = {}  # for each type, all that is trained on
+        self.values: dict[str, list[Lazy]] = {}  # for each type, all that is trained on
 
     def fit(self, examples: Sequence[Example], fitted: Mapping[str, Path]) -> None:
         """Load each learned tokenizer from `fitted`, the config or the cache, or else fit it.
         Then encode the examples' spans."""
         for name, token in self._job.tokens.items():
-            values = self._values[name] = span_values(examples, name)
+            values = self.values[name] = span_values(examples, name)
             if not token.tokenizer.learned:
                 continue
             path = fitted.get(name) or token.ready or fit_tokenizer(self._job, name, values)
             token.tokenizer.load(path)
             files = sorted(file for file in (path, *path.rglob("*")) if file.is_file())
             contents = [file.read_bytes() for file in files if file.name != SPEC_FILE]
-            self._scopes[name] = digest(token.entry.name, contents)
+            settings = token.decoder.canvas, token.tokenizer.settings()
+            self._scopes[name] = digest(token.entry.name, contents, settings)
             spans = [Span(name, value) for value in values]
             ranks.fill(self._encode, spans, lambda span: self._key(span) in self._cache)
         self._loaded = True
 
     def _key(self, span: Span) -> str:
-        width = len(self._vocabulary.grammars[span.token].item)
-        return digest("codes", self._scopes[span.token], width, span.value.key)
+        return digest("codes", self._scopes.get(span.token, span.token), span.value.key)
 
     def _encode(self, spans: list[Span]) -> None:
-        name = spans[0].token
+        name, token = spans[0].token, self._job.tokens[spans[0].token]
+        dtype = np.float32 if token.continuous else np.int32
         for start in track(range(0, len(spans), _BATCH), f"Encoding {name}", unit_scale=_BATCH):
             batch = spans[start : start + _BATCH]
-            found = self._job.tokens[name].tokenizer.encode([span.value.load() for span in batch])
+            found = token.tokenizer.encode([span.value.load() for span in batch])
             for span, codes in zip(batch, found, strict=True):
-                self._cache.put(self._key(span), {"codes": np.array(codes, np.int32)})
+                self._cache.put(self._key(span), {"codes": np.array(codes, dtype)})
 
-    def codes(self, span: Span) -> Sequence[int]:
-        tokenizer = self._job.tokens[span.token].tokenizer
+    def codes(self, span: Span) -> Any:
+        """A list of codes, or a continuous type's array."""
+        token = self._job.tokens[span.token]
         if span.codes is not None:
             return span.codes
         if span.token in self._scopes:
             if (key := self._key(span)) not in self._cache:
                 self._encode([span])
-            return self._cache.get(key)["codes"].tolist()
-        if self._loaded or not tokenizer.learned:
-            return tokenizer.encode([span.value.load()])[0]
-        grammar = self._vocabulary.grammars[span.token]
-        return [slot.start for slot in grammar.slots] * grammar.most
+            found = self._cache.get(key)["codes"]
+            return found if token.continuous else found.tolist()
+        if self._loaded or not token.tokenizer.learned:
+            return token.tokenizer.encode([span.value.load()])[0]
+        return [slot.start for slot in token.grammar.slots] * token.grammar.most
 
-    def _block(self, span: Span, rng: random.Random | None) -> Block:
-        ids = self._vocabulary.write(span.token, self.codes(span))
-        block = Block(ids, learn=True, span=span.token)
-        others = self._values.get(span.token)
-        if rng and others and rng.random() < self._job.tokens[span.token].options.decoys:
-            # Fed another example's codes, the model can get these right only from the picture.
-            decoy = self._block(Span(span.token, rng.choice(others)), None).ids
-            if len(decoy) == len(ids):
-                return replace(block, ids=decoy, labels=ids)
-        return block
-
-    def _parts(self, parts: Sequence[Any], rng: random.Random | None = None) -> tuple[Any, ...]:
-        return tuple(self._block(part, rng) if isinstance(part, Span) else part for part in parts)
-
-    def prompt(self, example: Example, pictures: bool = True) -> list[Block]:
-        """All that comes before the response."""
-
-        def shown(parts: Sequence[Any]) -> tuple[Any, ...]:
-            return self._parts([p for p in parts if pictures or not isinstance(p, Picture)] or [""])
-
-        history = [Turn[Block](turn.role, shown(turn.parts)) for turn in example.history]
-        return self._job.backbone.layout(shown(example.prompt), None, history)
-
-    def context(self, example: Example) -> list[Block]:
-        """What is left of the prompt past the bottleneck."""
-        return self.prompt(example, pictures=self._job.config.reasoning.bottleneck != "image")
-
-    def sequence(self, example: Example, rng: random.Random | None = None) -> list[Block]:
-        """`rng` draws decoys, for a span that is the whole response: nothing is read from it."""
-        response = self._parts(example.response, rng if len(example.response) == 1 else None)
-        history = [Turn[Block](turn.role, self._parts(turn.parts)) for turn in example.history]
-        return self._job.backbone.layout(example.prompt, response, history)
-
-    def sequences(self, example: Example, rng: random.Random | None = None) -> list[list[Block]]:
-        """What is trained on: the sequence, or its branches under the bottleneck."""
-        blocks = self.sequence(example, rng)
-        if self._job.config.reasoning.bottleneck == "none":
-            return [blocks]
-        asked = len(self.prompt(example))
-        return bottleneck.branches(blocks, asked, self.context(example), self._vocabulary)
-
-    def lengths(self, task: str, examples: Sequence[Example]) -> list[tuple[int, int]]:
-        """The tokens of each example and of its response. One that is too long is named."""
-        context = self._job.backbone.context
-        most = min(self._job.config.train.max_length or context, context)
-        limit = "the model's context" if most == context else "train.max_length"
-
-        def measure(example: Example) -> tuple[int, int]:
-            where = f"The {example.mode} example '{example.id}' of the task '{task}'"
-            try:
-                blocks = self.sequence(example)
-            except InputError as error:
-                raise InputError(f"{where}: {error}") from None
-            if length(blocks) > most:
-                raise InputError(f"{where} has {length(blocks)} tokens; {limit} is {most}.")
-            return length(blocks), length(list(takewhile(lambda b: b.learn, reversed(blocks))))
-
-        def run(own: Sequence[Example]) -> list[tuple[int, int]]:
-            return try_each(measure, track(own, f"Measuring {task}"))
-
-        return ranks.in_shares(run, examples)
+    def vectors(self, span: Span) -> Lazy:
+        return Lazy(self._key(span), lambda: self.codes(span))

@@ -11,6 +11,7 @@ from typing import Any
 from ptok import overlap, ranks
 from ptok.ablation import ABLATIONS, replace_spans
 from ptok.benchmarks import open_benchmark
+from ptok.cache import digest
 from ptok.config_file import read_section
 from ptok.dataset import Dataset
 from ptok.errors import InputError, explained, suggest, try_each
@@ -31,11 +32,14 @@ def _predict(
     else:
         thinks = arm == "model"
         asked = [e for e in questions.examples if e.answer is not None or (thinks and e.spans)]
-        pairs = try_each(lambda e: (e, run.request(e, spans=thinks, **options)), asked)
+        options = {"spans": thinks, "temperature": run.job.config.eval.temperature, **options}
+        pairs = try_each(
+            lambda e: (e, run.request(e, seed=int(digest(e.id)[:15], 16), **options)), asked
+        )
     # Questions on one picture go in one batch, and share its prefill.
     pairs.sort(key=lambda pair: (pair[0].answer is None, [p.key for p in pair[0].pictures]))
     examples = [example for example, _ in pairs]
-    run.prepare(examples)
+    run.prepare(replace(example, response=()) for example in examples)
     title = f"Answering {questions.name} ({arm})"
     replies = run.generate(examples, [request for _, request in pairs], title)
     return [
@@ -70,10 +74,12 @@ def measure(
     """Answer and score. Predictions, the report and the results are written into `out`.
     `options` are the model's requests'."""
     predictions = []
-    for group in questions if run.folder else ():
+    thinks = bool(run.folder or run.job.tokens)  # an export, or a model with spans of its own
+    for group in questions if thinks else ():
         own = _predict(run, group, "model", **options)
         predictions += [*own, *(p for arm in ablations for p in _predict(run, group, arm, own))]
-    if (run.job.config.eval.untrained or not run.folder) and any(g.examples for g in questions):
+    with_base = run.job.config.eval.untrained if run.folder else not thinks
+    if with_base and any(group.examples for group in questions):
         with run.untrained() as base:
             predictions += [p for group in questions for p in _predict(base, group, "untrained")]
 
@@ -112,7 +118,7 @@ def _unseen(run: Run, questions: list[Questions]) -> tuple[list[Questions], dict
         return questions, {}
     kept, counts, trained = [], {}, run.folder.read_hashes()
     for group in questions:
-        pictures = list(dict.fromkeys(e.pictures[0] for e in group.examples if e.pictures))
+        pictures = list(dict.fromkeys(p for e in group.examples for p in e.pictures))
         seen = overlap.matching(pictures, trained)
         if ids := {e.id for e in group.examples if not seen.isdisjoint(e.pictures)}:
             counts[group.name] = len(ids)
@@ -149,6 +155,7 @@ def evaluate(
     constrained: bool | None = None,
     keep_seen: bool = False,
     weights: str = "live",
+    overrides: Sequence[str] = (),
     out: str | Path | None = None,
 ) -> dict[str, Any]:
     """Score a run beside its untrained model, or a base model alone.
@@ -165,9 +172,9 @@ def evaluate(
         if out is not None:
             ranks.on_main(lambda: require_empty(Path(out or "")))
         if not isinstance(run, Run):
-            run = load(run, weights)
-        elif weights != "live":
-            raise InputError("A loaded run has its weights already. Choose them in `ptok.load`.")
+            run = load(run, weights, overrides)
+        elif weights != "live" or overrides:
+            raise InputError("A loaded run has its weights and config. Choose them in `ptok.load`.")
         seen: dict[str, int] = {}
         if benchmark is None:
             name, questions = "held-out", _held_out(run, limit, tool)

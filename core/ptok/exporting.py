@@ -9,16 +9,15 @@ from typing import Any
 import torch
 import yaml
 
+from ptok import hub
 from ptok.adapter import merge_adapter
 from ptok.backbone import Backbone
 from ptok.devices import pick_device, pick_dtype
 from ptok.errors import InputError, explained, fail
-from ptok.files import atomic, require_empty, write_json, write_text
+from ptok.exported import write_export
+from ptok.files import atomic, require_empty, write_text
 from ptok.model import Model
 from ptok.run import Run, load
-
-MANIFEST = "perception_tokens.json"
-FORMAT = 1
 
 
 def _refusals(run: Run) -> list[str]:
@@ -39,15 +38,15 @@ def _refusals(run: Run) -> list[str]:
 
 
 def _card(run: Run, weights: str) -> str:
-    job, licence = run.job, run.job.backbone.licence()
+    job, licence = run.job, hub.licence(run.job.config.model)
     base = Path(job.config.model).name if Path(job.config.model).is_dir() else job.config.model
-    header = {"base_model": base, "library_name": "transformers", **licence}
-    header |= {"pipeline_tag": "image-text-to-text"}
+    header = {"base_model": base, "pipeline_tag": "image-text-to-text", **licence}
+    header |= {"library_name": job.backbone.library} if job.backbone.library else {}
     terms = licence.get("license_name") or licence.get("license")
     lines = [
         f"---\n{yaml.safe_dump(header)}---\n\n# {base} with perception tokens\n",
         f"Trained from `{base}` with `ptok`; these are the run's {weights} weights, merged. "
-        "`AutoProcessor` and `AutoModelForImageTextToText` load it.\n",
+        "It is laid out as the base model is, and `ptok ask` takes it as it takes a run.\n",
         f"The base model's licence applies: {terms}."
         if terms
         else "The base model's licence applies. Its card names none, so check it before sharing.",
@@ -56,11 +55,16 @@ def _card(run: Run, weights: str) -> str:
             f"| {name} | `{token.entry.name}` | {len(token.new_tokens())} | "
             f"`ptok decode tokenizers/{name} FILE --out DIR` |"
             for name, token in job.tokens.items()
+            if not token.continuous
         ),
         "\nIt was trained on these tasks: " + ", ".join(task.name for task in job.tasks) + ".",
-        "`generate` alone may break a span's grammar, or fail to open one. For the replies that "
-        "`ptok` gives, pass `logits_processor=[ptok.GrammarProcessor(FOLDER)]`.",
     ]
+    if job.backbone.library == "transformers":
+        lines.append(
+            "`AutoProcessor` and `AutoModelForImageTextToText` load it. `generate` alone may break "
+            "a span's grammar, or fail to open one. For the replies that `ptok` gives, pass "
+            "`logits_processor=[ptok.GrammarProcessor(FOLDER)]`."
+        )
     return "\n".join(lines) + "\n"
 
 
@@ -88,11 +92,8 @@ def export(
             parameter.data = parameter.data.to(dtype)
         folder.mkdir()
         job.backbone.export(folder, list(model.vocabulary.ids), *rows)
-        for name, token in job.tokens.items():
-            token.save(folder / "tokenizers" / name)
-        facts = {"tokens": list(job.tokens), "text_size": job.backbone.text_size}
-        write_json(folder / MANIFEST, {"format": FORMAT, "base": model.vocabulary.base, **facts})
+        write_export(folder, job, opened.reply_limit)
         write_text(folder / "README.md", _card(opened, weights))
-        for file in folder.glob("*.safetensors"):  # which only their owner could read
-            shutil.copymode(folder / MANIFEST, file)
+        for file in folder.rglob("*.safetensors"):  # which only their owner could read
+            shutil.copymode(folder / "README.md", file)
     return {"export": str(out), "new_tokens": len(model.vocabulary.ids), "dtype": str(dtype)[6:]}

@@ -10,11 +10,9 @@ from torch import Tensor
 
 from ptok.choice import choose, within
 from ptok.errors import InputError
-from ptok.exporting import FORMAT, MANIFEST
-from ptok.files import read_json
-from ptok.job import Job
+from ptok.exported import read_export
 from ptok.machine import TEXT, Machine
-from ptok.spans import open_token
+from ptok.run import load
 from ptok.vocabulary import Vocabulary
 
 
@@ -27,13 +25,12 @@ class GrammarProcessor(transformers.LogitsProcessor):
 
     def __init__(self, export: str | Path, greedy: bool = True) -> None:
         folder, self._greedy = Path(export), greedy
-        facts = read_json(folder / MANIFEST)
-        if facts["format"] != FORMAT:
-            raise InputError(f"{folder} has format {facts['format']}. Upgrade perception-tokens.")
-        tokens = {name: open_token(folder / "tokenizers" / name)[0] for name in facts["tokens"]}
-        self._vocabulary = Vocabulary(tokens, Job({"model": str(folder)}).backbone, facts["base"])
+        if not read_export(folder):
+            raise InputError(f"{folder} is not a folder that `ptok export` wrote.")
+        job = load(folder).job
+        self._vocabulary = Vocabulary(job.tokens, job.backbone)
         self._machine = Machine(self._vocabulary, torch.device("cpu"))
-        self._text_size: int = facts["text_size"]
+        self._text_size: int = job.backbone.text_size
         self._known: dict[tuple[int, ...], tuple[int, tuple[int, ...]]] = {}  # the last step's
 
     def _state(self, ids: tuple[int, ...]) -> tuple[int, tuple[int, ...]]:

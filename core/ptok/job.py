@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from ptok.backbone import Backbone
@@ -12,15 +13,28 @@ from ptok.benchmarks import Benchmark, open_benchmark
 from ptok.cache import model_digest
 from ptok.config import ConfigLike
 from ptok.config_file import read_config
+from ptok.continuous import ContinuousToken
 from ptok.errors import InputError, suggest, try_each
+from ptok.exported import read_export
 from ptok.options import Part, create
 from ptok.records import Source, Specialist
-from ptok.registry import plugins
+from ptok.registry import Entry, plugins
 from ptok.representation import Representation
 from ptok.schedules import Schedule
 from ptok.tasks import CurriculumTask
 from ptok.tokens import Decoder, PerceptionToken
 from ptok.vocabulary import spellings
+
+
+def family(model: str) -> Entry:
+    model_digest(model)  # names a model that cannot be found
+    families = plugins().of_kind("backbone")
+    if found := next((entry for entry in families if entry.load().accepts(model)), None):
+        return found
+    raise InputError(
+        f"model: '{model}' is of no installed family ({', '.join(e.name for e in families)}). "
+        "A plugin adds one by registering a `ptok.Backbone`."
+    )
 
 
 class Job:
@@ -38,6 +52,11 @@ class Job:
             for name, token in self.tokens.items()
         }
         spellings(self.tokens)
+        for name, token in self.tokens.items():
+            if isinstance(token, ContinuousToken):
+                if config.reasoning.bottleneck != "none":
+                    raise InputError(f"reasoning.bottleneck needs codes; tokens.{name} has none.")
+                token.attach(self.backbone)
         self.schedule.check({mode for task in self.tasks for mode in task.difficulties})
         for index, task in enumerate(self.tasks):
             try:
@@ -55,7 +74,7 @@ class Job:
         if any(other.name == task.name for other in earlier):
             raise InputError(f"name: two tasks are called '{task.name}'. Give one a `name`.")
         data, names = task.options.data, self.config.data
-        if data not in names and (data is not None or len(names) != 1):
+        if data not in names and (data is not None or len(names) > 1):
             raise InputError(f"data: name an entry of `data`. {suggest(data, names)}")
 
     def data_of(self, task: CurriculumTask) -> str:
@@ -88,6 +107,8 @@ class Job:
     def check_trainable(self) -> None:
         if not self.tasks:
             raise InputError("tasks: give at least one. `ptok init` prints a config to start from.")
+        if not self.config.data:
+            raise InputError("data: give at least one. `ptok init` prints a config to start from.")
         shares = [task.options.share for task in self.tasks]
         if all(shares) or sum(filter(None, shares)) >= 1:
             raise InputError(
@@ -120,17 +141,12 @@ class Job:
     def backbone(self) -> Backbone:
         """Opened, but without its weights."""
         model, spec = self.config.model, self.config.backbone
-        model_digest(model)  # names a model that cannot be found
-        if "type" not in spec:
-            families = plugins().of_kind("backbone")
-            family = next((entry.name for entry in families if entry.load().accepts(model)), None)
-            if family is None:
-                raise InputError(
-                    f"model: '{model}' is of no installed family "
-                    f"({', '.join(entry.name for entry in families)}). "
-                    "A plugin adds one by registering a `ptok.Backbone`."
-                )
-            spec = {"type": family, **spec}
+        # An export takes its pictures as its run did.
+        spec = read_export(Path(model)).get("config", {}).get("backbone", {}) | spec
+        if "type" in spec:
+            model_digest(model)
+        else:
+            spec["type"] = family(model).name
         backbone: Backbone = create("backbone", spec, base=self._base)
         if not backbone.accepts(model):
             raise InputError(f"backbone.type: '{model}' is not a {backbone.entry.name} model.")

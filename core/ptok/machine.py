@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 
+from ptok.tokens import PerceptionToken
 from ptok.vocabulary import Vocabulary
 
 TEXT = 0
@@ -28,10 +30,17 @@ class Written:
     """A span that the model wrote."""
 
     token: str
-    codes: list[int] = field(default_factory=list)
+    codes: Any = field(default_factory=list)  # or a continuous type's array
     cut: bool = False  # the length limit fell inside it, or it broke its grammar
     start: int = field(default=0, compare=False)  # it is ids[start:stop] of its reply
     stop: int = field(default=0, compare=False)
+    _value: Any = field(default=None, compare=False, repr=False)
+
+    def decoded(self, token: PerceptionToken) -> Any:
+        """Its value, or None if it was cut."""
+        if self._value is None and not self.cut:
+            (self._value,) = token.decoder.decode([self.codes])
+        return self._value
 
 
 class Machine:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from ptok import ranks, sharding
 from ptok.attention import Attend, RowAttention
-from ptok.backbone import Backbone, Block, Features
+from ptok.backbone import FILLED, Backbone, Block, Features
 from ptok.config import Config
+from ptok.continuous import VectorNetwork
 from ptok.devices import autocast, pick_device, pick_dtype
 from ptok.errors import InputError
 from ptok.features import FeatureStore
@@ -24,6 +25,8 @@ from ptok.packing import Row, pack
 from ptok.tokens import PerceptionToken
 from ptok.trained import base_parameters, checkpoint_layers
 from ptok.vocabulary import Vocabulary
+
+_Draft = tuple[str, Tensor, Callable[[Tensor], Tensor]]  # its type, its indexes and its loss
 
 
 class Model(nn.Module):
@@ -49,11 +52,16 @@ class Model(nn.Module):
         self.features = FeatureStore(backbone, config, self.device, self.dtype)
         self.inputs, self.outputs = nn.ModuleList(), nn.ModuleList()
         self._adapters: list[Any] = []
-        if trains:
-            with torch.random.fork_rng(devices=[]):
-                torch.manual_seed(config.train.seed)
+        self._trains = trains
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(config.train.seed)
+            if trains:
                 self._add_trained_parts()
+            continuous = self.vocabulary.continuous.values()
+            self.networks = nn.ModuleList(token.network(backbone) for token in continuous)
         self.eval()
+        trained = (*backbone.projector, *backbone.tower, self.networks)
+        self._optional = [m for m in trained if any(p.requires_grad for p in m.parameters())]
         if sharded:
             sharding.shard(self, backbone.layers, self.device, self.dtype)
             with torch.no_grad():
@@ -62,6 +70,10 @@ class Model(nn.Module):
         else:
             self.inputs.to(self.device)
             self.outputs.to(self.device)
+            self.networks.to(self.device)
+
+    def network(self, name: str) -> VectorNetwork:
+        return cast(VectorNetwork, self.networks[list(self.vocabulary.continuous).index(name)])
 
     def _add_trained_parts(self) -> None:
         backbone, options = self.backbone, self._options
@@ -120,6 +132,9 @@ class Model(nn.Module):
 
     def new_rows(self, group: nn.ModuleList) -> Tensor:
         """[new, D] in fp32, of `inputs` or `outputs`."""
+        if not self._trains:  # an export has them in its matrices
+            layer = self.backbone.embedding if group is self.inputs else self.backbone.head
+            return layer.weight[self.vocabulary.base : self.vocabulary.size].float()
         none = torch.zeros(0, self.backbone.embedding.embedding_dim, device=self.device)
         with torch.autocast(self.device.type, enabled=False):
             return torch.cat([none, *(rows() for rows in group)])
@@ -149,29 +164,67 @@ class Model(nn.Module):
             ranks.summed(torch.ones(1))  # tells the idle ranks that another pass is coming
         return self.backbone.forward(embeds, positions, attend, pictures)
 
+    def _run(self, row: Row, attend: Attend | None) -> tuple[Tensor, list[_Draft]]:
+        features = self.features.get(block.picture for _, block in row.pictures if block.picture)
+        filled, values, drafts = [], [], []
+        with self.autocast():
+            for indexes, block in row.pictures:
+                own = features[block.picture] if block.picture else {}
+                filled.append((indexes.to(self.device), block, own))
+                if (vectors := block.vectors) is None:
+                    values.append(self.backbone.embed_picture(block, own))
+                    continue
+                network = self.network(vectors.token)
+                span = torch.tensor(vectors.span.load(), dtype=torch.float32, device=self.device)
+                if vectors.seed is None:
+                    values.append(network.show(span))
+                else:
+                    inputs, loss = network.draft(span, vectors.seed)
+                    values.append(inputs)
+                    drafts.append((vectors.token, filled[-1][0], loss))
+            embeds = self.embed(row.ids.to(self.device), self.new_rows(self.inputs))
+            if filled:
+                at = torch.cat([indexes for indexes, *_ in filled])
+                embeds = embeds.index_copy(0, at, torch.cat([v.to(embeds.dtype) for v in values]))
+            positions = row.positions.to(self.device)
+            return self.run_layers(embeds, positions, attend or self.attention(row), filled), drafts
+
     def hidden(self, row: Row, attend: Attend | None = None) -> Tensor:
         """[T, D]: what the head reads at each token of a row."""
-        features = self.features.get(block.picture for _, block in row.pictures if block.picture)
-        pictures = [
-            (indexes.to(self.device), block, features[block.picture])
-            for indexes, block in row.pictures
-            if block.picture
-        ]
-        with self.autocast():
-            embeds = self.embed(row.ids.to(self.device), self.new_rows(self.inputs))
-            if pictures:
-                values = torch.cat([self.backbone.embed_picture(b, f) for _, b, f in pictures])
-                at = torch.cat([indexes for indexes, *_ in pictures])
-                embeds = embeds.index_copy(0, at, values.to(embeds.dtype))
-            positions = row.positions.to(self.device)
-            return self.run_layers(embeds, positions, attend or self.attention(row), pictures)
+        return self._run(row, attend)[0]
+
+    def counts(self, sequences: Sequence[Sequence[Block]]) -> Tensor:
+        """What each of `forward`'s sums is taken over."""
+        counts = dict.fromkeys(["", *self.vocabulary.continuous], 0)
+        for block in (block for blocks in sequences for block in blocks):
+            counts[""] += block.learn * len(block.ids)
+            if block.vectors and block.vectors.seed is not None:
+                counts[block.vectors.token] += block.ids.count(FILLED)
+        return torch.tensor([*counts.values()])
+
+    def named(self, means: Tensor) -> dict[str, float]:
+        """The loss, and each continuous type's part of it, from the means of `forward`'s sums."""
+        parts = zip(self.vocabulary.continuous, means.tolist()[1:], strict=True)
+        return {"loss": float(means.sum())} | {f"loss/{name}": mean for name, mean in parts}
 
     def forward(self, row: Row) -> Tensor:
-        """The loss, summed over the row's labels."""
+        """Summed losses: over the row's labels, and then over each continuous type's drafts."""
+        hidden, drafts = self._run(row, None)
+        sums = {"": self._label_loss(hidden.index_select(0, row.predictors.to(self.device)), row)}
+        sums |= {name: torch.zeros((), device=self.device) for name in self.vocabulary.continuous}
+        for name, indexes, loss in drafts:
+            weight = self.vocabulary.continuous[name].options.weight
+            with self.autocast():
+                sums[name] = sums[name] + weight * loss(hidden.index_select(0, indexes))
+        # Every rank must give a gradient for every parameter, also on a row with no picture.
+        for parameter in (p for module in self._optional for p in module.parameters()):
+            sums[""] = sums[""] + parameter.flatten()[:0].sum()
+        return torch.stack([*sums.values()])
+
+    def _label_loss(self, hidden: Tensor, row: Row) -> Tensor:
         vocabulary = self.vocabulary
-        hidden = self.hidden(row).index_select(0, row.predictors.to(self.device))
         new, labels = self.new_rows(self.outputs), row.labels.to(self.device)
-        head = self.backbone.head.weight.to(self.dtype)
+        head = self.backbone.head.weight[: vocabulary.base].to(self.dtype)
         loss = summed_loss(hidden, head, new, labels, lambda ids: targets(vocabulary, ids))
         for name, token in vocabulary.tokens.items():
             if token.options.reconstruction:
@@ -179,11 +232,6 @@ class Model(nn.Module):
                 own = (labels >= first) & (labels < first + size)
                 logits = hidden[own].float() @ new.narrow(0, first - vocabulary.base, size).T
                 loss = loss + reconstruction_loss(token, logits, labels[own] - first)
-        # Every rank must give a gradient for every parameter, also on a row with no picture.
-        for module in (*self.backbone.projector, *self.backbone.tower):
-            for parameter in module.parameters():
-                if parameter.requires_grad:
-                    loss = loss + parameter.flatten()[:0].sum()
         return loss
 
     def weights(self) -> dict[str, Tensor]:
@@ -192,6 +240,8 @@ class Model(nn.Module):
         for side, group in (("inputs", self.inputs), ("outputs", self.outputs)):
             for name, rows in zip(self.vocabulary.tokens, group, strict=True):
                 found |= rows.state_dict(prefix=f"{side}.{name}.", keep_vars=True)
+        for name in self.vocabulary.continuous:
+            found |= self.network(name).state_dict(prefix=f"vectors.{name}.", keep_vars=True)
         return found
 
     @torch.no_grad()

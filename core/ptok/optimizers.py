@@ -18,12 +18,13 @@ _RATES = {
     "outputs": "rows_lr",
     "projector": "projector_lr",
     "vision": "vision_lr",
+    "vectors": "vectors_lr",
 }
 
 
 def rate(step: int, steps: int, options: TrainOptions) -> float:
     """The share of the peak rates: a linear warm-up, then a cosine or a constant."""
-    rise = math.ceil(options.warmup * steps)
+    rise = math.ceil(options.warmup * (steps if options.warmup < 1 else 1))
     if step < rise:
         return (step + 1) / rise
     if options.schedule == "constant":
@@ -51,7 +52,9 @@ class Optimizers:
         self._groups = {
             group: Muon(parameters)
             if (group, options.optimizer) == ("adapter", "muon")
-            else torch.optim.AdamW(parameters, betas=options.betas, weight_decay=0, fused=True)
+            else torch.optim.AdamW(
+                parameters, betas=options.betas, eps=options.epsilon, weight_decay=0, fused=True
+            )
             for group, parameters in groups.items()
         }
         self.average = {n: p.detach().clone() for n, p in self._parameters.items() if options.ema}

@@ -26,17 +26,19 @@ class Row:
     first: Tensor  # [T] the first query that sees this key
     last: Tensor  # [T] and the last
     groups: list[int]  # the lengths of the runs that never see each other
-    pictures: list[tuple[Tensor, Block]]  # the indexes that each picture fills
+    pictures: list[tuple[Tensor, Block]]  # the indexes that each picture or span of vectors fills
     labels: Tensor  # [N] ids
     predictors: Tensor  # [N] the index whose output predicts each label
     paths: list[list[int]]  # for each sequence, the index of each of its tokens
 
 
-def _atoms(blocks: Sequence[Block]) -> Iterator[tuple[_Atom, Block, tuple[int, ...]]]:
+def _atoms(blocks: Sequence[Block], number: int) -> Iterator[tuple[_Atom, Block, tuple[int, ...]]]:
     """The smallest pieces that can be shared: a token of plain text, or any other block whole."""
     for block in blocks:
         if block.picture or block.full or block.hidden:
             key = block.picture.key if block.picture else ""
+            if vectors := block.vectors:  # a draft has a loss, and so is its sequence's own
+                key = f"{vectors.token}/{vectors.span.key if vectors.seed is None else number}"
             yield (block.ids, key, block.kind, block.full, block.hidden), block, block.ids
         else:
             for token in block.ids:
@@ -50,7 +52,7 @@ def _group(blocks: Sequence[Block]) -> str:
 def pack(
     sequences: Sequence[Sequence[Block]], positions_of: Callable[[Sequence[Block]], Tensor]
 ) -> Row:
-    atoms = [list(_atoms(blocks)) for blocks in sequences]
+    atoms = [list(_atoms(blocks, number)) for number, blocks in enumerate(sequences)]
     names = [[atom[0] for atom in sequence] for sequence in atoms]
     order = sorted(range(len(sequences)), key=lambda i: (_group(sequences[i]), names[i]))
     ids: list[int] = []
@@ -73,22 +75,21 @@ def pack(
         positions.append(positions_of(sequences[number])[:, reused:])
         for _, block, tokens in atoms[number][shared:]:
             indexes = range(len(ids), len(ids) + len(tokens))
-            first += [indexes[0]] * len(tokens) if block.full else indexes
-            last += [indexes[-1]] * len(tokens)
-            if block.picture:
+            first += [indexes.start] * len(tokens) if block.full else indexes
+            last += [indexes.stop - 1] * len(tokens)
+            if block.picture or block.vectors:
                 filled = [i for i, token in zip(indexes, tokens, strict=True) if token == FILLED]
                 pictures.append((torch.tensor(filled), block))
             ids += tokens
             path += indexes
-        at = 0
+        at = latest = 0
         for block in sequences[number]:
-            if not block.hidden:
-                for index in path[at : at + len(block.ids)]:
-                    last[index] = len(ids) - 1
+            own = path[at : (at := at + len(block.ids))]
             if block.learn:
                 labels += block.labels or block.ids
-                predictors += path[at - 1 : at - 1 + len(block.ids)]
-            at += len(block.ids)
+                predictors += [latest, *own][:-1]
+            for latest in () if block.hidden else own:
+                last[latest] = len(ids) - 1
         before = number
     return Row(
         torch.tensor(ids),

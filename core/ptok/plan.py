@@ -11,6 +11,7 @@ from ptok.dataset import Dataset
 from ptok.devices import device_count
 from ptok.encoder import Encoder
 from ptok.job import Job
+from ptok.layout import Layout
 from ptok.memory import estimate, is_sharded
 
 
@@ -18,9 +19,9 @@ def check(config: ConfigLike, overrides: Sequence[str] = ()) -> dict[str, Any]:
     """Raise `InputError` for what `train` would refuse, or describe what it would do."""
     job = Job(config, overrides)
     job.check_trainable()
-    encoder, dataset = Encoder(job), Dataset(job, dry=True)
+    layout, dataset = Layout(job, Encoder(job)), Dataset(job, dry=True)
     examples = dataset.training()
-    lengths = {t: [total for total, _ in encoder.lengths(t, each)] for t, each in examples.items()}
+    lengths = {t: [total for total, _ in layout.lengths(t, each)] for t, each in examples.items()}
     curriculum = Curriculum(job.tasks, examples, job.schedule, job.config.train, lengths)
     longest, devices = max(map(max, lengths.values())), device_count(job.config.train.devices)
     sharded = is_sharded(job, longest, devices)

@@ -34,8 +34,8 @@ class Prediction:
         """What the span of this type and number decodes to. None if it is missing or cut."""
         spans = [span for span in self.reply.spans if span.token == name]
         if number < len(spans):
-            return None if spans[number].cut else token.decoder.decode([spans[number].codes])[0]
-        is_empty = token.grammar.can_vanish and not self.reply.cut  # an empty span has no tokens
+            return spans[number].decoded(token)
+        is_empty = token.can_vanish and not self.reply.cut  # an empty span has no tokens
         return token.decoder.decode([[]])[0] if is_empty else None
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -38,8 +38,15 @@ def _in_text(vocabulary: Vocabulary, ids: list[int], finished: bool) -> Iterator
             )
 
 
-def read_reply(vocabulary: Vocabulary, machine: Machine, ids: list[int], finished: bool) -> Reply:
-    spans = machine.spans(ids, finished)
+def read_reply(
+    vocabulary: Vocabulary,
+    machine: Machine,
+    ids: list[int],
+    finished: bool,
+    given: Sequence[Written],
+) -> Reply:
+    """`given` are its continuous spans, which have no ids."""
+    spans = [*given, *machine.spans(ids, finished)]
     if vocabulary.in_text:
         spans += _in_text(vocabulary, ids, finished)
     parts: list[str | Written] = []

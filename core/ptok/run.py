@@ -20,16 +20,19 @@ from ptok.decoding import Engine, Request
 from ptok.encoder import Encoder
 from ptok.errors import InputError, suggest, try_each
 from ptok.examples import Example
+from ptok.exported import read_export
 from ptok.files import read_json, unused_path
 from ptok.folder import RunFolder
-from ptok.job import Job
+from ptok.job import Job, family
+from ptok.layout import Layout
 from ptok.machine import Written
 from ptok.memory import is_sharded
 from ptok.model import Model
 from ptok.packing import pack
 from ptok.pictures import Picture
 from ptok.replies import Reply
-from ptok.tasks import INSTRUCTIONS
+from ptok.rounds import Rounds
+from ptok.tasks import INSTRUCTIONS, CurriculumTask
 from ptok.trained import changes_base
 from ptok.vocabulary import Vocabulary
 
@@ -41,7 +44,7 @@ _SPARE_TOKENS = 64  # a reply may be this much longer than the longest response 
 @dataclass(frozen=True)
 class Thought:
     token: str
-    codes: list[int]
+    codes: Any  # a list, or a continuous type's array
     value: Any  # None if the span was cut
     picture: Image.Image | None
 
@@ -77,13 +80,13 @@ class Run:
         self.job, self.folder, self._model = job, folder, model
         self.weights = checkpoints.chosen(folder, weights) if folder and not model else None
         longest = folder.read_manifest()["longest_response"] if folder else 64
-        self.reply_limit = longest + _SPARE_TOKENS
+        self.reply_limit = job.config.eval.max_tokens or longest + _SPARE_TOKENS
 
     @classmethod
-    def open(cls, folder: RunFolder, weights: str = "live") -> Run:
+    def open(cls, folder: RunFolder, weights: str = "live", overrides: Sequence[str] = ()) -> Run:
         folder.read_manifest()
-        checkpoints.chosen(folder, weights)
-        job = Job(folder.config)
+        checkpoints.chosen(folder, weights)  # before a start that was cut short misses its config
+        job = Job(folder.config, overrides)
         for name, path in folder.tokenizers(job).items():
             job.tokens[name].tokenizer.load(path)
         if Vocabulary(job.tokens, job.backbone).ids != read_json(folder.vocabulary):
@@ -112,6 +115,10 @@ class Run:
     def encoder(self) -> Encoder:
         return Encoder(self.job, loaded=True)
 
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.job, self.encoder)
+
     @property
     def results(self) -> dict[str, Any]:
         """The scores on held-out data from the end of training, and the report's path."""
@@ -134,11 +141,12 @@ class Run:
                 yield self
 
     def prepare(self, examples: Iterable[Example]) -> None:
+        distinct = {id(example): example for example in examples}.values()
         with self.model.apart():
-            self.model.features.prepare(p for example in examples for p in example.pictures)
+            self.model.features.prepare(p for e in distinct for p in self.layout.pictures(e))
 
     def request(self, example: Example, limit: int | None = None, **options: Any) -> Request:
-        prompt, context = self.encoder.prompt(example), self.job.backbone.context
+        prompt, context = self.layout.prompt(example), self.job.backbone.context
         if length(prompt) >= context:
             raise InputError(
                 f"The question '{example.id}' has {length(prompt)} tokens; "
@@ -160,33 +168,42 @@ class Run:
         def work(own: Sequence[int]) -> list[Reply]:
             batch = [requests[index] for index in own]
             with self.model.apart():
+                if self.model.vocabulary.continuous:
+                    rounds = Rounds(engine, self.layout, config)
+                    return rounds.generate([examples[index] for index in own], batch, decode)
                 if config.reasoning.bottleneck == "none" or not any(r.spans for r in batch):
                     return list(decode(batch))
-                contexts = [self.encoder.context(examples[index]) for index in own]
+                contexts = [self.layout.context(examples[index]) for index in own]
                 return [
                     engine.reply(*each) for each in bottleneck.generate(batch, contexts, decode)
                 ]
 
         return ranks.in_shares(work, range(len(requests)))
 
+    def task(self, name: str) -> CurriculumTask:
+        tasks = {each.name: each for each in self.job.tasks}
+        if name not in tasks:
+            raise InputError(f"This run has no task '{name}'. {suggest(name, tasks)}")
+        return tasks[name]
+
     def held_out(self, task: str) -> list[Example]:
         """The questions that the run was scored on, in every mode. Needs its data."""
-        tasks = {each.name: each for each in self.job.tasks}
-        if task not in tasks:
-            raise InputError(f"This run has no task '{task}'. {suggest(task, tasks)}")
         return Dataset(self.job, held_out_only=True).questions(
-            tasks[task], self.job.config.eval.limit
+            self.task(task), self.job.config.eval.limit
         )
 
     def span_losses(self, examples: Sequence[Example]) -> list[float]:
-        """For each example, the training loss of its spans' tokens, a token."""
+        """For each example, the training loss of its spans, a position. Drafts are seeded by
+        their true values."""
         model, losses = self.model, []
         self.prepare(examples)
         with model.apart():
             for example in examples:
-                blocks = [replace(b, learn=bool(b.span)) for b in self.encoder.sequence(example)]
+                blocks = [replace(b, learn=bool(b.span)) for b in self.layout.sequence(example)]
                 row = pack([blocks], model.backbone.positions)
-                losses.append(model.forward(row).item() / len(row.labels) if len(row.labels) else 0)
+                losses.append(
+                    model.forward(row).sum().item() / max(1, int(model.counts([blocks]).sum()))
+                )
         return losses
 
     def spell(self, reply: Reply) -> str:
@@ -194,15 +211,13 @@ class Run:
             token = self.job.tokens[span.token]
             if not span.cut:
                 return token.spell(span.codes)
-            names = {i: spelling for spelling, i in self.model.vocabulary.ids.items()}
-            ids = reply.ids[span.start : span.stop]
-            return "".join(names.get(i) or self.job.backbone.decode_text([i]) for i in ids)
+            return "".join(map(self.model.vocabulary.spell, reply.ids[span.start : span.stop]))
 
         return "".join(p if isinstance(p, str) else spelled(p) for p in reply.parts).strip()
 
     def decode(self, span: Written) -> Any:
         """The span's value, or None if it was cut."""
-        return None if span.cut else self.job.tokens[span.token].decoder.decode([span.codes])[0]
+        return span.decoded(self.job.tokens[span.token])
 
     def answer(self, example: Example, reply: Reply) -> Answer:
         pictures, thoughts = example.pictures, []
@@ -232,10 +247,7 @@ class Run:
         It is put as the run's first task with this mode puts its own, or as `task` does.
         """
         job = self.job
-        tasks = {task.name: task for task in job.tasks}
-        if task is not None and task not in tasks:
-            raise InputError(f"This run has no task '{task}'. {suggest(task, tasks)}")
-        askers = [tasks[task]] if task else job.tasks
+        askers = job.tasks if task is None else [self.task(task)]
         known = {"cot", "direct", *(mode for each in askers for mode in each.difficulties)}
         if mode not in known:
             raise InputError(f"Unknown mode '{mode}'. {suggest(mode, known)}")
@@ -252,25 +264,37 @@ class Run:
         request = self.request(example, max_tokens, temperature=temperature, seed=seed)
         if constrained is not None:
             request = replace(request, constrained=constrained)
-        if think:
+        if think in self.model.vocabulary.continuous:
+            cue = job.backbone.encode_text(self.model.vocabulary.continuous[think].cue)
+            request = replace(request, start=cue, opening=think)
+        elif think:
             lead = self.model.vocabulary.fixed_ids(think, 1)[0]
             opening = None if job.tokens[think].in_text else think
             request = replace(request, start=lead, opening=opening)
         return self.answer(example, *self.generate([example], [request]))
 
 
-def load(run: str | Path, weights: str = "live") -> Run:
-    """Open a run folder, or a base model by its name or folder.
+def load(run: str | Path, weights: str = "live", overrides: Sequence[str] = ()) -> Run:
+    """Open a run folder, an export, or a base model by its name or folder.
 
     `weights` is `live`, `ema`, or `best` for the checkpoint with the lowest validation loss.
+    `overrides` change the config that it is used with, as `KEY=VALUE`.
     """
     folder = RunFolder(run)
     if folder.manifest.exists():
-        return Run.open(folder, weights)
+        return Run.open(folder, weights, overrides)
     path = folder.path
     is_local = path.exists() or (len(path.parts) > 1 and path.parent.exists())
-    if is_local and not (path / "config.json").exists():
+    if is_local and not any(path.glob("*config.json")):
         raise InputError(f"{path} is not a run folder or a model's folder.")
     if weights != "live":
         raise InputError(f"{run} is a base model, and has no '{weights}' weights.")
-    return Run(Job({"model": str(run)}), None)
+    export = read_export(path)
+    sections = export["config"] if export else family(str(run)).load().presets
+    job = Job({"model": str(run), **sections}, overrides)
+    if export:  # the rows past these are the new tokens' again
+        job.backbone.table_size, job.backbone.text_size = export["base"], export["text_size"]
+    for token in job.tokens.values():
+        if token.ready and token.tokenizer.learned:
+            token.tokenizer.load(token.ready)
+    return Run(job, None)

@@ -56,6 +56,8 @@ def open_token(token: str | Path) -> tuple[PerceptionToken, Representation]:
     else:
         spec = {"type": str(token)}
     kind = create("token", spec, str(token))
+    if kind.continuous:
+        raise InputError(f"{token} is a continuous type: its spans are vectors, with no spelling.")
     if kind.ready and kind.tokenizer.learned:
         kind.tokenizer.load(kind.ready)
     elif kind.tokenizer.learned:

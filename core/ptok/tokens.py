@@ -26,7 +26,8 @@ class Tokenizer(ABC):
     learned: ClassVar[bool] = False
 
     @abstractmethod
-    def encode(self, values: Sequence[Any]) -> list[list[int]]: ...
+    def encode(self, values: Sequence[Any]) -> list[Any]:
+        """A list of codes for each value."""
 
     def soft_targets(self, codes: Tensor) -> Tensor | None:
         """[N] codes to [N, size] distributions, if near misses deserve credit."""
@@ -45,6 +46,10 @@ class Tokenizer(ABC):
     def load(self, folder: Path) -> None:
         raise NotImplementedError
 
+    def settings(self) -> Any:
+        """What affects a learned one's codes, besides its saved files and its decoder's canvas."""
+        return None
+
     def statistics(self) -> dict[str, float]:
         """How well the fit went, for the report."""
         return {}
@@ -59,7 +64,7 @@ class Decoder(ABC):
         return 336, 336
 
     @abstractmethod
-    def decode(self, spans: Sequence[Sequence[int]]) -> list[Any]: ...
+    def decode(self, spans: Sequence[Any]) -> list[Any]: ...
 
     def decode_mix(self, probabilities: Tensor) -> Tensor:
         """[spans, codes in a span, size] to [spans, ...], differentiably, for the reconstruction
@@ -84,7 +89,7 @@ class PerceptionToken(Part, ABC):
     representation: ClassVar[str]  # the registered name of what it encodes
     default_prefix: ClassVar[str]
     in_text: ClassVar[bool] = False  # its spellings are ordinary text, and it has no new rows
-    why_no_export: ClassVar[str] = ""  # set this if plain transformers could not write its spans
+    continuous: ClassVar[bool] = False  # see `ContinuousToken`
 
     tokenizer: Tokenizer
     decoder: Decoder
@@ -106,6 +111,15 @@ class PerceptionToken(Part, ABC):
     @property
     @abstractmethod
     def grammar(self) -> Grammar: ...
+
+    @property
+    def can_vanish(self) -> bool:
+        return self.grammar.can_vanish
+
+    @property
+    def why_no_export(self) -> str:
+        """Give a reason if the model's own library could not write these spans."""
+        return ""
 
     def features(self) -> Tensor | None:
         """[codes, F]. Codes with similar features get similar rows, and so learn together."""

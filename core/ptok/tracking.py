@@ -73,7 +73,7 @@ class Log:
 
     def validation(self, step: int, line: dict[str, Any]) -> None:
         text = "\n\n".join("{question}\n\n    {output}".format(**each) for each in line["samples"])
-        shown = {"validation/loss": line["loss"], "validation/samples": text}
+        shown = {f"validation/{name}": value for name, value in (line | {"samples": text}).items()}
         self._write(self._folder.validation, step, line, shown)
         if self._trackers and (paths := [p for each in line["samples"] for p in each["pictures"]]):
             images = [Image.open(self._folder.path / path).resize((256, 256)) for path in paths]

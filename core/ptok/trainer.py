@@ -17,13 +17,13 @@ import torch
 from accelerate import Accelerator
 
 from ptok import checkpoints, ranks
-from ptok.backbone import Block, length
+from ptok.backbone import Block
 from ptok.config import TrainOptions
 from ptok.console import note, track
 from ptok.curriculum import Curriculum
-from ptok.encoder import Encoder
 from ptok.errors import InputError, Stopped
 from ptok.folder import RunFolder
+from ptok.layout import Layout
 from ptok.model import Model
 from ptok.optimizers import Optimizers, rate
 from ptok.packing import deal, pack_rows
@@ -45,27 +45,25 @@ class Trainer:
         self._replicated = ranks.size() > 1 and not model.sharded
         self._prepared: Any = self._accelerator.prepare(model) if self._replicated else model
 
-    def accumulate(self, sequences: Sequence[Sequence[Block]]) -> tuple[float, int]:
-        """Add the gradients of a batch, which every rank is given whole. Gives its mean loss a
-        label, and the tokens computed."""
+    def accumulate(self, sequences: Sequence[Sequence[Block]]) -> tuple[dict[str, float], int]:
+        """Add the gradients of a batch, which every rank is given whole. Gives its mean losses,
+        and the tokens computed."""
         model = self.model
-        labels = length([block for blocks in sequences for block in blocks if block.learn])
+        weights = 1 / model.counts(sequences).clamp(min=1).to(model.device)
         own = deal(sequences, ranks.size())[ranks.rank()]
         rows = list(pack_rows(own, model.backbone.positions, self._options.row_tokens))
         # Sharded layers need every rank at every pass; DDP needs each at least once.
         passes = max(ranks.on_each(lambda: len(rows))) if model.sharded else max(1, len(rows))
-        total = torch.zeros((), device=model.device)
+        total = torch.zeros_like(weights)
         for number in range(passes):
-            row, weight = (
-                (rows[number], 1 / labels) if number < len(rows) else (model.idle_row(), 0)
-            )
+            row, weight = (rows[number], weights) if number < len(rows) else (model.idle_row(), 0)
             waits = self._replicated and number + 1 < passes
             with self._prepared.no_sync() if waits else nullcontext():
                 loss = self._prepared(row) * weight
-                (loss * ranks.size()).backward()  # the ranks' gradients are averaged
+                (loss.sum() * ranks.size()).backward()  # the ranks' gradients are averaged
             total += loss.detach()
-        sums = ranks.summed(torch.tensor([total.item(), sum(len(row.ids) for row in rows)]))
-        return float(sums[0]), int(sums[1])
+        sums = ranks.summed(torch.tensor([*total.tolist(), sum(len(row.ids) for row in rows)]))
+        return model.named(sums[:-1]), int(sums[-1])
 
     def _update(self, step: int, steps: int) -> float:
         norm = self._optimizers.clip()
@@ -80,7 +78,7 @@ class Trainer:
     def run(
         self,
         curriculum: Curriculum,
-        encoder: Encoder,
+        layout: Layout,
         folder: RunFolder,
         validate: Callable[[int], dict[str, Any]] | None,
     ) -> None:
@@ -103,13 +101,13 @@ class Trainer:
                 started = time.perf_counter()
                 rng = random.Random(f"{options.seed}/{step - 1}")  # the same after a resume
                 torch.manual_seed(rng.getrandbits(62) + ranks.rank())
-                loss, tokens = self.accumulate(
-                    [s for _, e in batch for s in encoder.sequences(e, rng)]
+                losses, tokens = self.accumulate(
+                    [s for _, e in batch for s in layout.sequences(e, rng)]
                 )
-                line = {"loss": loss, "grad_norm": self._update(step - 1, steps), "tokens": tokens}
+                line = losses | {"grad_norm": self._update(step - 1, steps), "tokens": tokens}
                 mix = Counter(f"{task}/{example.mode}" for task, example in batch)
                 log.step(step, line | {"seconds": time.perf_counter() - started, "mix": mix})
-                bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
+                bar.set_postfix(loss=f"{losses['loss']:.3f}", refresh=False)
 
                 score = None
                 if validate and (step % options.validate_every == 0 or step == steps):

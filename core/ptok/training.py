@@ -20,6 +20,7 @@ from ptok.examples import Example, Span
 from ptok.folder import RunFolder
 from ptok.job import Job
 from ptok.launch import launch
+from ptok.layout import Layout
 from ptok.memory import is_sharded
 from ptok.model import Model
 from ptok.questions import from_benchmark, held_out
@@ -61,9 +62,10 @@ def _train(job: Job, folder: RunFolder) -> Run:
     started, options = time.perf_counter(), job.config.train
     # Whatever can be wrong with the input shows here, before weights load or the run is written.
     encoder, dataset = Encoder(job), Dataset(job)
+    layout = Layout(job, encoder)
     by_task = dataset.training()
     examples = [example for group in by_task.values() for example in group]
-    lengths = {task: encoder.lengths(task, group) for task, group in by_task.items()}
+    lengths = {task: layout.lengths(task, group) for task, group in by_task.items()}
     totals = {task: [total for total, _ in pairs] for task, pairs in lengths.items()}
     questions = held_out(job, dataset, [job.config.eval.limit] * len(job.tasks))
     questions += [group for each in job.benchmarks for group in from_benchmark(job, each)]
@@ -71,7 +73,7 @@ def _train(job: Job, folder: RunFolder) -> Run:
         dataset.questions(t, validation.QUESTIONS * bool(options.validate_every)) for t in job.tasks
     ]
     for task, group in zip(job.tasks, checks, strict=True):
-        encoder.lengths(task.name, group)
+        layout.lengths(task.name, group)
     curriculum = Curriculum(job.tasks, by_task, job.schedule, options, totals)
     fitted = ranks.on_main(lambda: {n: p for n, p in folder.tokenizers(job).items() if p.exists()})
     encoder.fit(examples, fitted)
@@ -87,14 +89,14 @@ def _train(job: Job, folder: RunFolder) -> Run:
     ranks.on_main(lambda: folder.start(job, facts, hashes))
     ranks.on_each(folder.read_manifest)  # every node must see the folder
     run = Run(job, folder, model)
-    run.encoder = encoder  # which has the cached codes
+    run.encoder, run.layout = encoder, layout  # which have the cached codes
     if ranks.on_main(folder.weights.exists):
         model.restore(folder.weights)
     else:
         run.prepare(example for batch in curriculum.batches() for _, example in batch)
         note(f"Prepared in {time.perf_counter() - started:.0f} s.")
         validate = validation.Validation(run, checks) if any(checks) else None
-        Trainer(model, options).run(curriculum, encoder, folder, validate)
+        Trainer(model, options).run(curriculum, layout, folder, validate)
         ranks.on_main(lambda: checkpoints.publish(folder))
     measure(run, questions, folder.path)
     return run

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from ptok import ranks
-from ptok.backbone import length
 from ptok.examples import Example
 from ptok.files import remove
 from ptok.packing import deal, pack_rows
@@ -31,12 +30,12 @@ class Validation:
     def __call__(self, step: int) -> dict[str, Any]:
         run, model = self._run, self._run.model
         run.prepare(self._examples)
-        sequences = [each for example in self._examples for each in run.encoder.sequences(example)]
-        labels = length([block for blocks in sequences for block in blocks if block.learn])
-        own, total = deal(sequences, ranks.size())[ranks.rank()], torch.zeros(())
+        sequences = [each for example in self._examples for each in run.layout.sequences(example)]
+        own, counts = deal(sequences, ranks.size())[ranks.rank()], model.counts(sequences)
+        total = torch.zeros(len(counts))
         with model.apart():
             for row in pack_rows(own, model.backbone.positions, run.job.config.train.row_tokens):
-                total += model.forward(row).item()
+                total += model.forward(row).cpu()
         replies = run.generate(self._shown, [run.request(example) for example in self._shown])
 
         def describe() -> list[dict[str, Any]]:
@@ -53,4 +52,6 @@ class Validation:
                 samples.append(asked | {"output": answer.text, "pictures": paths})
             return samples
 
-        return {"loss": float(ranks.summed(total)) / labels, "samples": ranks.on_main(describe)}
+        return model.named(ranks.summed(total) / counts.clamp(min=1)) | {
+            "samples": ranks.on_main(describe)
+        }

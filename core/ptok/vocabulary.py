@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ptok.backbone import Backbone
+from ptok.continuous import ContinuousToken
 from ptok.errors import InputError
 from ptok.tokens import PerceptionToken
 
@@ -20,29 +21,40 @@ def spellings(tokens: Mapping[str, PerceptionToken]) -> dict[str, str]:
                     "Give one of them another `prefix`."
                 )
             owners[spelling] = name
+    cues = [token.cue for token in tokens.values() if isinstance(token, ContinuousToken)]
+    if twice := [cue for cue in cues if cues.count(cue) > 1]:
+        raise InputError(
+            f"Two of `tokens` open with {twice[0]}. Give one of them another `prefix`."
+        )
     return owners
 
 
 class Vocabulary:
-    """`tokens` are the types that have rows; `in_text` are those written in ordinary text."""
+    """`tokens` are the types that have rows; `in_text` are those written in ordinary text, and
+    `continuous` those written as vectors."""
 
-    def __init__(
-        self, tokens: Mapping[str, PerceptionToken], backbone: Backbone, base: int | None = None
-    ) -> None:
-        self.tokens = {name: t for name, t in sorted(tokens.items()) if not t.in_text}
-        self.in_text = {name: t for name, t in sorted(tokens.items()) if t.in_text}
-        self.grammars = {name: token.grammar for name, token in tokens.items()}
+    def __init__(self, tokens: Mapping[str, PerceptionToken], backbone: Backbone) -> None:
+        named = sorted(tokens.items())
+        self.tokens = {name: t for name, t in named if not (t.in_text or t.continuous)}
+        self.in_text = {name: t for name, t in named if t.in_text}
+        self.continuous = {name: t for name, t in named if isinstance(t, ContinuousToken)}
+        self.grammars = {name: t.grammar for name, t in named if not t.continuous}
         self.encode_text, self.decode_text = backbone.encode_text, backbone.decode_text
-        self.base = base or backbone.table_size
+        self.base = backbone.table_size
         owners = spellings(tokens)
         self._owners = list(owners.values())
         self.ids = {spelling: i for i, spelling in enumerate(owners, self.base)}
+        self._spellings = list(owners)
         self.size = self.base + len(self.ids)
         # The id of each type's code 0.
         self.first = {name: self.ids[token.spelling(0)] for name, token in self.tokens.items()}
 
     def owner(self, token_id: int) -> str:
         return self._owners[token_id - self.base]
+
+    def spell(self, token_id: int) -> str:
+        is_new = token_id >= self.base
+        return self._spellings[token_id - self.base] if is_new else self.decode_text([token_id])
 
     def fixed_ids(self, name: str, number: int) -> list[tuple[int, ...]]:
         """The ids that lead an item, and those that follow each of its codes."""

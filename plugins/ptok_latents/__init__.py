@@ -5,4 +5,4 @@ import ptok
 
 @ptok.hookimpl
 def ptok_register(registry: ptok.Registry) -> None:
-    pass
+    registry.add("token", "vae-latents", "ptok_latents.tokens:VaeLatents", "a picture as vectors")

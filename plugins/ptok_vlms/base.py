@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,8 +14,7 @@ from torch import Tensor, nn
 
 import ptok
 from ptok_vlms.chat import Chat
-from ptok_vlms.saving import read_licence, save_model
-from ptok_vlms.text import Text
+from ptok_vlms.saving import save_model
 
 _Pictures = Sequence[tuple[Tensor, ptok.Block, ptok.Features]]
 
@@ -31,6 +31,7 @@ transformers.AttentionInterface.register("ptok", _language_attention)
 
 
 class TransformersBackbone(ptok.Backbone):
+    library = "transformers"
     model_types: ClassVar[tuple[str, ...]]
     vision_attention: ClassVar[str] = "sdpa"
 
@@ -71,7 +72,7 @@ class TransformersBackbone(ptok.Backbone):
             images.to_dict() | self.picture_settings()
         )
         text, tokenizer = self.config.get_text_config(), self.processor.tokenizer
-        self._text = Text(tokenizer)
+        self._text = ptok.Text(tokenizer)
         self._chat = Chat(self.processor, self._text, self.picture_blocks)
         self.text_size, self.table_size = len(tokenizer), text.vocab_size
         # The core's attention has no window, so a model is used only within its own.
@@ -153,12 +154,12 @@ class TransformersBackbone(ptok.Backbone):
             position_ids=positions[:, None] if len(positions) > 1 else positions,
             use_cache=False,
             ptok_attend=attend,
-            **self.extra_inputs(len(embeds), pictures),
+            **self.extra_inputs(len(embeds), [each for each in pictures if each[1].picture]),
         )
         return output.last_hidden_state[0]
 
     def export(self, folder: Path, tokens: Sequence[str], inputs: Tensor, outputs: Tensor) -> None:
-        save_model(folder, self.model, self.processor, self.stop_ids, tokens, inputs, outputs)
-
-    def licence(self) -> dict[str, str]:
-        return read_licence(self._name)
+        processor = copy.copy(self.processor)
+        processor.tokenizer = self._text.extended(tokens, self.table_size)
+        spare = list(range(self.text_size, self.table_size))
+        save_model(folder, self.model, processor, self.stop_ids, spare, inputs, outputs)

@@ -10,8 +10,7 @@ from typing import Any
 
 import jinja2
 
-from ptok import Block, InputError, Picture, Turn
-from ptok_vlms.text import Text
+from ptok import Block, InputError, Picture, Text, Turn
 
 # These stand for users' text while the template is rendered: one for each part, by its number.
 _FIRST_SLOT = 0xF0000
@@ -115,7 +114,7 @@ class Chat:
         return blocks if response is None else blocks + self._answer(response)
 
     def _answer(self, parts: Sequence[str | Block]) -> list[Block]:
-        parts = [part for part in parts if not isinstance(part, Block) or part.ids]
+        parts = [each for part in parts for each in self._filled(part)]
         lead = self._lead if parts and isinstance(parts[0], str) else ""
         if lead and str(parts[0]).startswith(lead):
             lead = ""
@@ -123,6 +122,11 @@ class Chat:
         for part in _merged([lead, *parts, Block((self.stop_id,), learn=True)]):
             blocks.append(Block(self._text.encode(part), True) if isinstance(part, str) else part)
         return [block for block in blocks if block.ids]
+
+    def _filled(self, part: str | Block) -> Sequence[str | Block]:
+        if isinstance(part, Block) and not part.ids:
+            return self._picture_blocks(part.picture) if part.picture else ()
+        return [part]
 
     def _blocks(self, pieces: Sequence[str | Block], earlier: Sequence[Block]) -> list[Block]:
         blocks: list[Block] = []

@@ -52,7 +52,8 @@ class Qwen(TransformersBackbone):
                 parts.append(start + axes.flatten(1))
                 start += max(grid)
             else:
-                parts.append(torch.arange(start, start := start + len(block.ids)).expand(3, -1))
+                parts.append(torch.arange(start, start + len(block.ids)).expand(3, -1))
+                start += 0 if block.hidden else len(block.ids)
         return torch.cat(parts, 1)
 
     def vision_path(self) -> tuple[list[nn.Module], list[nn.Module]]:

@@ -107,21 +107,11 @@ class VqganRgb(ptok.PerceptionToken):
 
     @property
     def ready(self) -> Path | None:
-        from huggingface_hub import snapshot_download
-
         model, subfolder = self.options.model, self.options.subfolder
         if self.options.saved or not model:
             return self.options.saved
-        if not Path(model).is_dir():
-            files = [str(Path(subfolder, name)) for name in ("config.json", "*.safetensors")]
-            try:
-                model = snapshot_download(model, allow_patterns=files)
-            except Exception as error:  # the client's errors have no common base
-                raise ptok.InputError(
-                    f"The VQGAN '{model}' is neither a folder nor a Hugging Face model within "
-                    f"reach ({str(error).splitlines()[0]}). A checkpoint goes under `saved`."
-                ) from None
-        if not is_pretrained(folder := Path(model, subfolder)):
+        files = [Path(subfolder, name).as_posix() for name in ("config.json", "*.safetensors")]
+        if not is_pretrained(folder := ptok.download(model, files) / subfolder):
             raise ptok.InputError(f"{folder} holds no VQModel. A pipeline's has a `subfolder`.")
         return folder
 

@@ -43,19 +43,20 @@ def export_examples(options, folder):
     from ptok.devices import pick_dtype
     from ptok.encoder import Encoder
     from ptok.job import Job
+    from ptok.layout import Layout
     from ptok.vocabulary import Vocabulary
 
     job = Job(config(options))
     by_task, encoder = Dataset(job).training(), Encoder(job)
     encoder.fit([example for group in by_task.values() for example in group], {})
     new = {i: spelling for spelling, i in Vocabulary(job.tokens, job.backbone).ids.items()}
-    rows = []
+    rows, layout = [], Layout(job, encoder)
     for batch in Curriculum(job.tasks, by_task, job.schedule, job.config.train).batches():
         for _, example in batch:
             image = folder / f"{example.pictures[0].key}.png"
             if not image.exists():
                 example.pictures[0].load().save(image)
-            ids = [i for block in encoder.sequence(example) if block.learn for i in block.ids][:-1]
+            ids = [i for block in layout.sequence(example) if block.learn for i in block.ids][:-1]
             text = "".join(new.get(i) or job.backbone.decode_text([i]) for i in ids)
             rows.append(
                 {"image": str(image), "question": example.question, "response": text.strip()}

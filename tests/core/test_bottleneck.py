@@ -25,11 +25,11 @@ def depth_question(examples):
 
 @pytest.mark.parametrize("hidden", ["none", "text", "image"])
 def test_changing_what_is_hidden_leaves_the_later_logits_unchanged(tiny, hidden):
-    job, model, encoder, examples = prepare(config(tiny, hidden))
+    job, model, layout, examples = prepare(config(tiny, hidden))
     example = depth_question(examples)
 
     def answer_states(example):
-        row = pack(encoder.sequences(example), job.backbone.positions)
+        row = pack(layout.sequences(example), job.backbone.positions)
         with torch.no_grad():
             return model.hidden(row)[row.paths[-1][-3:]]
 
@@ -46,9 +46,10 @@ def test_changing_what_is_hidden_leaves_the_later_logits_unchanged(tiny, hidden)
 
 @pytest.mark.parametrize("hidden", ["text", "image"])
 def test_the_loss_is_that_of_two_plain_sequences(tiny, hidden):
-    job, model, encoder, examples = prepare(config(tiny, hidden))
+    job, model, layout, examples = prepare(config(tiny, hidden))
     example, plain = depth_question(examples), Plain(job, model)
-    loss, _ = Trainer(model, job.config.train).accumulate(encoder.sequences(example))
+    loss, _ = Trainer(model, job.config.train).accumulate(layout.sequences(example))
+    loss = loss["loss"]
 
     first = plain.inputs(replace(example, response=example.response[:2]))
     first["labels"][0, -1] = -100  # the reply does not stop at the span

@@ -58,9 +58,10 @@ def reference_loss(plain, job, model, example):
 
 
 def assert_equals_plain(made, choose):
-    job, model, encoder, examples = prepare(made)
+    job, model, layout, examples = prepare(made)
     batch, plain = choose(examples), Plain(job, model)
-    loss, tokens = Trainer(model, job.config.train).accumulate([encoder.sequence(e) for e in batch])
+    loss, tokens = Trainer(model, job.config.train).accumulate([layout.sequence(e) for e in batch])
+    loss = loss["loss"]
 
     losses, counts = zip(*(reference_loss(plain, job, model, e) for e in batch), strict=True)
     expected = sum(losses) / sum(counts)
@@ -97,9 +98,9 @@ def test_every_family_equals_plain_transformers(family):
 def test_training_everything_gives_plain_transformers_gradients(family, checkpointing):
     made = config(family, soft=False)
     made["train"] |= {"method": "full", "vision": True, "gradient_checkpointing": checkpointing}
-    job, model, encoder, examples = prepare(made)
+    job, model, layout, examples = prepare(made)
     batch, plain = mixed_batch(examples), Plain(job, model)
-    Trainer(model, job.config.train).accumulate([encoder.sequence(e) for e in batch])
+    Trainer(model, job.config.train).accumulate([layout.sequence(e) for e in batch])
     plain.model.requires_grad_()
     losses, counts = zip(*(reference_loss(plain, job, model, e) for e in batch), strict=True)
     (sum(losses) / sum(counts)).backward()
@@ -120,11 +121,11 @@ def test_training_everything_gives_plain_transformers_gradients(family, checkpoi
 def test_a_projector_trains_on_the_towers_cached_features(family, monkeypatch):
     made = config(family, soft=False)
     made["train"]["projector"] = True
-    job, model, encoder, examples = prepare(made)
+    job, model, layout, examples = prepare(made)
     batch, plain = mixed_batch(examples), Plain(job, model)
     model.features.prepare(picture for example in batch for picture in example.pictures)
     monkeypatch.setattr(job.backbone, "encode_pictures", None)
-    Trainer(model, job.config.train).accumulate([encoder.sequence(e) for e in batch])
+    Trainer(model, job.config.train).accumulate([layout.sequence(e) for e in batch])
     plain.model.requires_grad_()
     losses, counts = zip(*(reference_loss(plain, job, model, e) for e in batch), strict=True)
     (sum(losses) / sum(counts)).backward()
@@ -147,9 +148,9 @@ def test_the_real_model_equals_plain_transformers(real):
 
 
 def test_packed_logits_equal_solo_logits(family):
-    job, model, encoder, examples = prepare(config(family, soft=False))
+    job, model, layout, examples = prepare(config(family, soft=False))
     batch, plain = mixed_batch(examples), Plain(job, model)
-    row = pack([encoder.sequence(e) for e in batch], job.backbone.positions)
+    row = pack([layout.sequence(e) for e in batch], job.backbone.positions)
     with torch.no_grad():
         logits = model.hidden(row) @ plain.matrices["outputs"].T
         for example, path in zip(batch, row.paths, strict=True):
@@ -158,8 +159,8 @@ def test_packed_logits_equal_solo_logits(family):
 
 
 def test_gradients_do_not_depend_on_the_row_size_or_the_feature_cache(tiny):
-    job, model, encoder, examples = prepare(config(tiny, soft=True))
-    sequences, found = [encoder.sequence(e) for e in examples[:20]], []
+    job, model, layout, examples = prepare(config(tiny, soft=True))
+    sequences, found = [layout.sequence(e) for e in examples[:20]], []
     for row_tokens in (4096, 150, 1):
         model.zero_grad()
         options = job.config.train.model_copy(update={"row_tokens": row_tokens})
@@ -171,11 +172,11 @@ def test_gradients_do_not_depend_on_the_row_size_or_the_feature_cache(tiny):
 
 
 def test_labels_are_exactly_the_response_and_its_stop_token(family):
-    job, model, encoder, examples = prepare(config(family, soft=False))
+    job, model, layout, examples = prepare(config(family, soft=False))
     plain = Plain(job, model)
     for example in mixed_batch(examples):
         labels = plain.inputs(example)["labels"][0]
-        row = pack([encoder.sequence(example)], job.backbone.positions)
+        row = pack([layout.sequence(example)], job.backbone.positions)
         assert row.labels.tolist() == labels[labels != -100].tolist()
         assert plain.processor.tokenizer.decode(row.labels[-1:]) == FAMILIES[plain.family][2]
 
@@ -183,9 +184,10 @@ def test_labels_are_exactly_the_response_and_its_stop_token(family):
 def test_the_reconstruction_loss_equals_equation_2(tiny):
     made = config(tiny, soft=False)
     made["tokens"]["depth"]["reconstruction"] = 9000
-    job, model, encoder, examples = prepare(made)
+    job, model, layout, examples = prepare(made)
     batch, plain = mixed_batch(examples), Plain(job, model)
-    loss, _ = Trainer(model, job.config.train).accumulate([encoder.sequence(e) for e in batch])
+    loss, _ = Trainer(model, job.config.train).accumulate([layout.sequence(e) for e in batch])
+    loss = loss["loss"]
 
     network, first = job.tokens["depth"].tokenizer.network, model.vocabulary.first["depth"]
     book, total, count, extra = network.quantiser.codebook, 0, 0, 0

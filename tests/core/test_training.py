@@ -155,11 +155,11 @@ def test_muon_equals_torchs():
 def test_decoys_change_what_a_lone_span_is_fed_but_no_label(tiny):
     config = rooms_config(tiny)
     config["tokens"]["depth"]["decoys"] = 1
-    job, _, encoder, examples = prepare(config)
+    job, _, layout, examples = prepare(config)
     changed = set()
     for example in examples:
         clean, decoyed = (
-            pack([encoder.sequence(example, rng)], job.backbone.positions)
+            pack(layout.sequences(example, rng), job.backbone.positions)
             for rng in (None, random.Random(0))
         )
         assert torch.equal(clean.labels, decoyed.labels)

@@ -7,6 +7,7 @@ import ptok
 from ptok.dataset import Dataset
 from ptok.encoder import Encoder
 from ptok.job import Job
+from ptok.layout import Layout
 from support import noise, rooms_config, run, save_conversations
 
 TOKENS = {"depth": {"type": "depth-vqvae"}, "boxes": {"type": "box-pixels"}}
@@ -128,7 +129,7 @@ def test_written_data_reads_back_as_the_same_ids(tiny, tmp_path, boxes):
     after = read(tmp_path / "out/train.json", config["tokens"])
 
     def ids(example):
-        return [(block.ids, block.learn) for block in encoder.sequence(example)]
+        return [(block.ids, block.learn) for block in Layout(job, encoder).sequence(example)]
 
     assert list(map(ids, after)) == list(map(ids, before))
     for a, b in zip(after, before, strict=True):

@@ -4,8 +4,8 @@ import transformers
 
 import ptok
 from plain import FAMILIES
+from ptok import Text
 from ptok.job import Job
-from ptok_vlms.text import Text
 from support import noise
 
 

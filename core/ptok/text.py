@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 from tokenizers import Tokenizer
 
+from ptok.errors import InputError
+
 
 class Text:
+    """Wraps a transformers tokenizer, for a backbone."""
+
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         # Every added token is made special here, so that users' text can spell none of them.
@@ -25,6 +30,22 @@ class Text:
         self._spaces_first = self._ids("a") != self._unspaced("a")
         after = tokenizer.encode(f"{tokenizer.eos_token}a", add_special_tokens=False)[1:]
         self._spaces_later = self._spaces_first and tuple(after) == self._ids("a")
+
+    def extended(self, tokens: Sequence[str], rows: int) -> Any:
+        """A copy of the tokenizer with these tokens after the embedding's `rows`, for an export."""
+        from transformers import AddedToken
+
+        tokenizer = copy.deepcopy(self._tokenizer)
+        # New ids start past the spare rows, so those need names too. The new tokens are ordinary
+        # ones, which `skip_special_tokens` keeps.
+        spare = [f"<|spare_{i}|>" for i in range(len(tokenizer), rows) if tokens]
+        tokenizer.add_tokens([AddedToken(name, normalized=False) for name in (*spare, *tokens)])
+        for number, name in enumerate(tokens, rows):
+            if tokenizer.convert_tokens_to_ids(name) != number:
+                raise InputError(
+                    f"The base model has a token {name} already. Train with another `prefix`."
+                )
+        return tokenizer
 
     def _ids(self, text: str) -> tuple[int, ...]:
         return tuple(self._plain.encode(text, add_special_tokens=False).ids)
