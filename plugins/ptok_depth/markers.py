@@ -60,6 +60,8 @@ def _draw(picture: ptok.Picture, points: Sequence[Point], side: int) -> Image.Im
     left, top, right, bottom = _LABEL
     for letter, (x, y) in zip(ascii_uppercase, points, strict=False):
         pen.ellipse((x - _RING, y - _RING, x + _RING, y + _RING), outline="red", width=2)
+        # A chosen point leaves room for its label; a clicked one may be at the picture's edge.
+        x, y = min(max(x, -left), side - 1 - right), (y if y + top >= 0 else y - top - bottom)
         pen.rectangle((x + left, y + top, x + right, y + bottom), fill="black")
         centre = (x + (left + right + 1) / 2, y + (top + bottom + 1) / 2)
         pen.text(centre, letter, "white", _font(), anchor="mm")
@@ -68,5 +70,7 @@ def _draw(picture: ptok.Picture, points: Sequence[Point], side: int) -> Image.Im
 
 def marked(picture: ptok.Picture, points: Sequence[Point], side: int) -> ptok.Picture:
     """The picture, squashed to a square, with the points lettered from A."""
+    if len(points) > len(ascii_uppercase):
+        raise ptok.InputError("A picture takes at most 26 markers, A to Z.")
     key = ptok.digest("markers", picture.key, points, side, _RING, _LABEL)
     return ptok.Picture(key, (side, side), partial(_draw, picture, points, side), picture.name)

@@ -80,11 +80,16 @@ class RelativeDepth(ptok.CurriculumTask):
             *(steps[step] for step in options.steps),
             ptok.filled(options.conclusion, answer=answer),
         )
-        prompt = (marked(record.picture, points, options.size), options.prompt)
+        prompt = (self.mark(record.picture, shares), options.prompt)
         return [
             ptok.Example(record.id, mode, prompt, response, answer, letters, facts=shares)
             for mode, response in (("cot", thinking), ("direct", (answer,)))
         ]
+
+    def mark(self, picture: ptok.Picture, points: Sequence[tuple[float, float]]) -> ptok.Picture:
+        """The picture as questions show it. `points` are shares of the width and the height."""
+        side = self.options.size
+        return marked(picture, [(x, y) for x, y in _pixels(points, (side, side)).tolist()], side)
 
     def atomic_prompt(self, question: ptok.Example) -> tuple[str | ptok.Picture, ...]:
         return question.pictures[0], self.options.atomic_prompt
@@ -93,7 +98,11 @@ class RelativeDepth(ptok.CurriculumTask):
         return _nearest(value, example.facts) if example.facts else None
 
 
-def _nearest(depth: np.ndarray, points: Sequence[tuple[float, float]]) -> str:
+def _pixels(points: Sequence[tuple[float, float]], size: Sequence[int]) -> np.ndarray:
     """`points` are shares of the width and the height."""
-    x, y = (np.clip(points, 0, 1 - 1e-9) * depth.shape[::-1]).astype(int).T
+    return (np.clip(points, 0, 1 - 1e-9).reshape(-1, 2) * size).astype(int)
+
+
+def _nearest(depth: np.ndarray, points: Sequence[tuple[float, float]]) -> str:
+    x, y = _pixels(points, depth.shape[::-1]).T
     return ascii_uppercase[np.argmax(depth[y, x])]
