@@ -5,4 +5,4 @@ import ptok
 
 @ptok.hookimpl
 def ptok_register(registry: ptok.Registry) -> None:
-    pass
+    registry.add("command", "serve", "ptok_serve.commands:serve", "try a run in the browser")
