@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from PIL import Image
 
@@ -23,9 +24,8 @@ class Board:
         keys = {picture.key for picture in pictures}
         return Board(tuple(pictures), tuple(each for each in self.markers if each[0] in keys))
 
-    def clicked(self, index: int, x: int, y: int) -> Board:
-        """With a marker at this pixel of `shown(...)[index]`."""
-        picture = self.pictures[index]
+    def clicked(self, picture: ptok.Picture, x: int, y: int) -> Board:
+        """With a marker at this pixel of the picture as it is shown."""
         width, height = shown_size(picture.size)
         marker = (picture.key, (x + 0.5) / width, (y + 0.5) / height)
         return replace(self, markers=(*self.markers, marker))
@@ -51,7 +51,12 @@ class Board:
     def shown(self, task: ptok.CurriculumTask | None) -> list[Image.Image]:
         """A task may squash a marked picture. It is stretched back, to keep still under clicks."""
         pairs = zip(self.pictures, self.marked(task), strict=True)
-        return [marked.load().resize(shown_size(picture.size)) for picture, marked in pairs]
+        return [_resized(marked, shown_size(picture.size)) for picture, marked in pairs]
+
+
+@lru_cache(32)  # each click shows all the pictures again, and a large photo is slow to decode
+def _resized(picture: ptok.Picture, size: tuple[int, int]) -> Image.Image:
+    return picture.load().resize(size)
 
 
 def shown_size(size: tuple[int, int]) -> tuple[int, int]:

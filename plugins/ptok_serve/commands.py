@@ -20,4 +20,4 @@ def serve(
     """Try a run in the browser: drop in pictures, place markers, ask, and see its thoughts."""
     from ptok_serve.server import serve
 
-    ptok.run_command(lambda: serve(run, port, weights, download), lambda _: ptok.note("Stopped."))
+    ptok.run_command(lambda: serve(run, port, weights, download), print)

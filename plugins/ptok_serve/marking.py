@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +27,11 @@ def build(tasks: Mapping[str | None, ptok.CurriculumTask], task: gr.Dropdown) ->
     keys = gr.State(())  # changes with the pictures, and not with their markers
     files.change(_load, [board, files], [board, keys, files], **_EDIT)
 
-    @gr.render([board, task], [keys.change], show_progress="hidden")
+    @gr.render([board, task], [keys.change], concurrency_id="board", show_progress="hidden")
     def show(first: Board, name: str | None) -> None:
         if not first.pictures:
             return
-        images: list[Any] = [
+        images = [
             gr.Image(
                 image,
                 label=f"Picture {number}",
@@ -48,15 +48,20 @@ def build(tasks: Mapping[str | None, ptok.CurriculumTask], task: gr.Dropdown) ->
             undo, clear = gr.Button("Undo", size="md"), gr.Button("Clear markers", size="md")
 
         def drawn(new: Board, name: str | None) -> list[Any]:
-            with told():
-                return [new, *new.shown(tasks.get(name))]
+            if new.pictures == first.pictures:  # or else these images are about to be replaced
+                with told():
+                    return [new, *new.shown(tasks.get(name))]
             return [gr.skip()] * (1 + len(images))
 
-        def click(old: Board, name: str | None, where: gr.SelectData) -> list[Any]:
-            return drawn(old.clicked(images.index(where.target), *where.index), name)
+        def clicking(picture: ptok.Picture) -> Callable[..., list[Any]]:
+            def click(old: Board, name: str | None, where: gr.SelectData) -> list[Any]:
+                return drawn(old.clicked(picture, *where.index), name)
+
+            return click
 
         wiring = {"inputs": [board, task], "outputs": [board, *images], **_EDIT}
-        gr.on([image.select for image in images], click, **wiring)
+        for picture, image in zip(first.pictures, images, strict=True):
+            image.select(clicking(picture), **wiring)
         undo.click(lambda old, name: drawn(old.undone(), name), **wiring)
         clear.click(lambda old, name: drawn(old.cleared(), name), **wiring)
         task.change(drawn, **wiring)

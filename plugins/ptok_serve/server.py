@@ -10,13 +10,14 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from threading import Thread
+from typing import NoReturn
 
 import ptok
 
 _HOST = "127.0.0.1"
 
 
-def serve(name: str, port: int, weights: str, download: bool) -> None:
+def serve(name: str, port: int, weights: str, download: bool) -> NoReturn:
     if not find_spec("gradio"):
         raise ptok.InputError("`ptok serve` needs gradio: pip install 'perception-tokens[serve]'")
     with _listen(port) as listener:  # first, since a model takes long to load
@@ -25,6 +26,8 @@ def serve(name: str, port: int, weights: str, download: bool) -> None:
             _keep_within(Path(scratch).resolve())
             with suppress(KeyboardInterrupt):
                 _answer_until_stopped(run, name, listener)
+    # A reply may be under way. It must not write pictures anew, and torch would abort a usual exit.
+    os._exit(0)
 
 
 def _listen(port: int) -> socket.socket:
@@ -92,3 +95,4 @@ def _answer_until_stopped(run: ptok.Run, name: str, listener: socket.socket) -> 
     thread.start()
     print(f"Open http://{_HOST}:{listener.getsockname()[1]}/ (Ctrl-C stops)", flush=True)
     thread.join()
+    raise RuntimeError("The web server ended by itself.")

@@ -156,7 +156,7 @@ def test_markers_land_where_clicked_and_thoughts_are_shown(page, server, tmp_pat
     tall.paste("blue", (0, 0, 30, 30))
     save_rotated(tall, tmp_path / "phone.png", 6)
     wide.save(tmp_path / "wide.png")
-    upload(page, tmp_path / "phone.png", tmp_path / "wide.png")
+    upload(page, tmp_path / "phone.png")
     first, second = (page.locator(".picture img").nth(n) for n in range(2))
     upright = shown(server, first)
     assert (upright.height / upright.width, upright.getpixel((5, 5))) == (2, (0, 0, 255))
@@ -164,6 +164,7 @@ def test_markers_land_where_clicked_and_thoughts_are_shown(page, server, tmp_pat
     points = [(0.8, 0.25), (0.2, 0.7)]
     for point in points:
         click(first, *point)
+    upload(page, tmp_path / "wide.png")  # the first keeps its markers
     click(second, 0.9, 0.3)
     click(second, 0.1, 0.8)
     with redrawing(second):
@@ -188,6 +189,13 @@ def test_markers_land_where_clicked_and_thoughts_are_shown(page, server, tmp_pat
         press(page, "Clear markers")
     assert shown(server, first).tobytes() == upright.tobytes()
 
+    page.get_by_label("Remove this file").last.click()
+    expect(second).to_have_count(0)
+    click(first, 0.5, 0.5)
+    with redrawing(first):
+        press(page, "Undo")
+    assert shown(server, first).tobytes() == upright.tobytes()
+
 
 def test_bad_input_is_told_and_markup_stays_text(page, tmp_path):
     press(page, "Ask")
@@ -204,6 +212,9 @@ def test_bad_input_is_told_and_markup_stays_text(page, tmp_path):
     press(page, "Ask")
     for label in ("Question", "Answer", "Reasoning"):
         expect(page.get_by_label(label)).to_have_value(MARKUP)
+    page.get_by_label("Question").fill(MARKUP * 50)  # too long, and the message quotes it
+    press(page, "Ask")
+    expect(page.get_by_text(f"The question '{MARKUP[:40]}' has")).to_be_visible()
     expect(page.locator("#made")).to_have_count(0)
 
 
