@@ -3,8 +3,9 @@ import os
 import pytest
 
 import ptok
+from ptok_bagel.tiny import save_random_bagel
 from ptok_vlms.tiny import FAMILIES, save_tiny_model
-from support import REAL_MODEL, rooms_config
+from support import REAL_MODEL, rooms_config, save_autoencoder, save_views
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -65,3 +66,18 @@ def install():
     yield add
     for name in names:
         ptok.plugins().unregister(name)
+
+
+@pytest.fixture(scope="session")
+def bagel(tmp_path_factory):
+    return save_random_bagel(tmp_path_factory.mktemp("bagel"))
+
+
+@pytest.fixture(scope="session")
+def autoencoder(tmp_path_factory):
+    return save_autoencoder(tmp_path_factory.mktemp("autoencoder"))
+
+
+@pytest.fixture(scope="session")
+def views(tmp_path_factory):
+    return save_views(tmp_path_factory.mktemp("views"))

@@ -259,3 +259,41 @@ def save_depth_model(folder: Path) -> str:
     model.save_pretrained(folder)
     transformers.DPTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
     return str(folder)
+
+
+def save_autoencoder(folder: Path) -> str:
+    """A tiny AutoencoderKL that halves each side."""
+    from diffusers import AutoencoderKL
+
+    torch.manual_seed(0)
+    blocks = ["DownEncoderBlock2D"] * 2, ["UpDecoderBlock2D"] * 2
+    AutoencoderKL(3, 3, *blocks, [8, 8], norm_num_groups=2, scaling_factor=4).save_pretrained(
+        folder
+    )
+    return str(folder)
+
+
+def save_views(folder: Path, count: int = 8) -> dict:
+    """Questions whose input and target are each of one colour, another in every row."""
+    rows = []
+    for n in range(count):
+        colour = np.array([n & 1, n >> 1 & 1, n >> 2 & 1]) * 200 + 20 + n
+        for name, rgb in (("in", colour), ("out", np.roll(colour, 1))):
+            Image.new("RGB", (32, 32), tuple(rgb.tolist())).save(folder / f"{name}{n}.png")
+        pair = {"images": [f"in{n}.png"], "target": f"out{n}.png"}
+        rows.append(pair | {"question": "Red?", "answer": "AB"[n & 1]})
+    (folder / "views.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return {"type": "imagined", "file": str(folder / "views.jsonl"), "holdout": 0}
+
+
+def views_config(model: str, data: dict, token: dict, **train) -> dict:
+    prompts = {"thinking_prompt": "Think.", "answer_prompt": "Answer."}
+    return {
+        "model": model,
+        "precision": "fp32",
+        "tokens": {"view": {"type": "vae-latents", "timesteps": 4, **token}},
+        "data": {"views": dict(data)},
+        "tasks": [{"type": "imagination", **prompts}],
+        "train": {"max_steps": 3, "batch_size": 4, "lora": {"rank": 4}, **train},
+        "eval": {"limit": 2},
+    }

@@ -15,7 +15,7 @@ from ptok_bagel.folder import AUTOENCODER, LLM, VIT, WEIGHTS
 from ptok_bagel.network import Network
 
 TINY = {
-    "text": {"hidden_size": 48, "intermediate_size": 64, "num_hidden_layers": 2},
+    "text": {"hidden_size": 96, "intermediate_size": 64, "num_hidden_layers": 2},
     "heads": (4, 2),
     "vision": {"hidden_size": 32, "intermediate_size": 40, "num_hidden_layers": 2},
     "vision_heads": 4,

@@ -51,7 +51,10 @@ def test_each_sequence_sees_in_a_row_what_it_sees_alone(seed):
         assert torch.equal(mask[path][:, path], solo_mask(blocks))
         assert mask[path].sum() == solo_mask(blocks).sum()  # and nothing of any other sequence
         learned = [block.learn for block in blocks for _ in block.ids]
-        labels += [(path[at - 1], ids[at]) for at in range(len(ids)) if learned[at]]
+        seen = [at for at, b in enumerate(b for b in blocks for _ in b.ids) if not b.hidden]
+        labels += [
+            (path[seen[seen.index(at) - 1]], ids[at]) for at in range(len(ids)) if learned[at]
+        ]
     assert sorted(zip(row.predictors.tolist(), row.labels.tolist(), strict=True)) == sorted(labels)
     assert len(row.pictures) == len({blocks[1].picture for blocks in sequences})
 
