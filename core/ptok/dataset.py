@@ -18,6 +18,8 @@ from ptok.pictures import Picture
 from ptok.records import Record
 from ptok.tasks import CurriculumTask
 
+MAX_CHARACTERS = 1_000_000  # in an example; refused before the slow work of counting its tokens
+
 
 def _held_out(records: Sequence[Record], holdout: float) -> set[str]:
     """Records' keys. The split is by content, so that copies of a photo stay on one side."""
@@ -28,6 +30,14 @@ def _held_out(records: Sequence[Record], holdout: float) -> set[str]:
 
 def _keys(record: Record) -> set[str]:
     return {record.key, *(picture.key for picture in record.pictures)}
+
+
+def _check_text(example: Example) -> None:
+    if sum(len(part) for part in example.parts if isinstance(part, str)) > MAX_CHARACTERS:
+        raise InputError(
+            f"The example '{example.id}' is over the limit of {MAX_CHARACTERS:,} characters. "
+            "Shorten it, or take it out."
+        )
 
 
 class Dataset:
@@ -58,6 +68,9 @@ class Dataset:
             wanted = self.test[name] + ([] if held_out_only else self.train[name])
             for specialist in job.specialists[name]:
                 self.estimated |= label(specialist, wanted, dry)
+            for task in job.tasks:
+                if job.data_of(task) == name:
+                    task.check(found if len(wanted) == len(found) else wanted)
 
     def _leave_out_benchmarks(self) -> None:
         subsets = (each for b in self._job.benchmarks for each in b.questions(None).values())
@@ -87,6 +100,7 @@ class Dataset:
             direct = [e for e in made if e.mode == "direct" and e.id in values]
             made += [replace(task.hand(e, values[e.id]), mode="tool") for e in direct]
         made = [task.ask(each, each.mode) for each in made if each.mode in modes]
+        try_each(_check_text, made)
         if training and not made:
             raise InputError(
                 f"The task '{task.name}' finds nothing to ask in {len(records)} images."

@@ -22,9 +22,21 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"{path}: {error.strerror}.") from None
 
 
-def _parse(data: bytes, where: str) -> Any:
+def read_text(path: Path) -> str:
+    """With every kind of line end as a newline."""
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _parse(data: bytes | str, where: str) -> Any:
     try:
         return json.loads(data)
+    except UnicodeDecodeError:
+        raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
         raise InputError(f"{where} is not valid JSON: {error}.") from None
 
@@ -35,7 +47,7 @@ def read_json(path: Path) -> Any:
 
 def read_json_lines(path: Path) -> list[tuple[str, Any]]:
     """Each row, after the words that name it in a message."""
-    lines = enumerate(read_bytes(path).splitlines(), 1)
+    lines = enumerate(read_text(path).split("\n"), 1)
     rows = [(f"{path}, line {number}", line) for number, line in lines if line.strip()]
     return try_each(lambda row: (row[0], _parse(row[1], row[0])), rows)
 

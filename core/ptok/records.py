@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import Field, PositiveInt, field_validator
@@ -13,6 +13,8 @@ from ptok.cache import Lazy, digest
 from ptok.errors import InputError
 from ptok.options import Options, Part, create
 from ptok.pictures import Picture
+
+T = TypeVar("T")
 
 
 class Record:
@@ -68,6 +70,12 @@ class Source(Part, ABC):
     @abstractmethod
     def records(self) -> list[Record]:
         """At most `options.limit` records, the same ones in the same order every time."""
+
+    @staticmethod
+    def sample(items: Sequence[T], limit: int | None) -> list[T]:
+        """A fixed draw, in the original order: the first few of a sorted set are seldom typical."""
+        chosen = np.random.default_rng(0).permutation(len(items))[:limit]
+        return [items[index] for index in sorted(chosen.tolist())]
 
 
 class Specialist(Part, ABC):

@@ -49,6 +49,11 @@ class CurriculumTask(Part, ABC):
         return self.options.name or self.entry.name
 
     @property
+    def tokens(self) -> tuple[str, ...]:
+        """The names of all the types that it writes. `token` is empty where there are several."""
+        return (self.token,) if self.token else ()
+
+    @property
     def modes(self) -> list[str]:
         wanted = self.options.modes or set(self.difficulties) - {"tool"}
         return [mode for mode in self.difficulties if mode in wanted]
@@ -86,6 +91,9 @@ class CurriculumTask(Part, ABC):
             raise InputError(f"token: '{name}' encodes {given}, but this task needs {wanted}.")
         self.token = name or fitting[0]
 
+    def check(self, records: Sequence[Record]) -> None:
+        """See the records of both sides of the split, to list all the bad ones together."""
+
     @abstractmethod
     def examples(
         self, records: Sequence[Record], rng: np.random.Generator, training: bool
@@ -117,7 +125,11 @@ class CurriculumTask(Part, ABC):
 
     def hand(self, question: Example, value: Lazy) -> Example:
         """The question in the `tool` mode: with the span's true value drawn as a picture."""
-        representation = create("representation", {"type": self.representations[0]})
+        return self.showing(question, value, self.representations[0])
+
+    def showing(self, question: Example, value: Lazy, kind: str) -> Example:
+        """The question with one more picture: a value of the representation `kind`, drawn."""
+        representation = create("representation", {"type": kind})
         source = question.pictures[0]
         drawn = Picture(
             digest("drawn", representation.entry.name, source.key, value.key),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -42,18 +43,65 @@ def _matched(gains: np.ndarray) -> float:
     return float(gains[linear_sum_assignment(gains, maximize=True)].sum())
 
 
+def _rows(given: Any) -> np.ndarray | None:
+    """[N, 4], from a list of boxes or from one box. None for anything else."""
+    try:
+        boxes = np.array(given, float)
+    except (TypeError, ValueError):
+        return None
+    valid = boxes.shape in ((0,), (4,)) or boxes.shape[1:] == (4,)
+    return boxes.reshape(-1, 4) if valid and np.isfinite(boxes).all() else None
+
+
+class BoxesOptions(ptok.Options):
+    """How a user's table writes boxes."""
+
+    unit: Literal["pixels", "shares", "thousandths"] | None = None  # numbers alone do not say
+    order: Literal["xyxy", "xywh"] = "xyxy"
+
+
 class Boxes(ptok.Representation):
+    options: BoxesOptions
+
     def read(self, path: Path) -> np.ndarray:
-        try:
-            boxes = np.array(ptok.read_json(path), float)
-            valid = not boxes.size or (
-                boxes.shape[1:] == (4,) and 0 <= boxes.min() <= boxes.max() <= 1
-            )
-        except (TypeError, ValueError):
-            valid = False
-        if not valid:
+        boxes = _rows(ptok.read_json(path))
+        if boxes is None or ((boxes < 0) | (boxes > 1)).any():
             raise ptok.InputError(f"{path} is not a list of [x1, y1, x2, y2], each from 0 to 1.")
         return ordered(boxes)
+
+    def for_picture(self, given: Any, picture: ptok.Picture, frame: ptok.Frame) -> np.ndarray:
+        unit, order = self.options.unit, self.options.order
+        if (boxes := _rows(ptok.read_json(given) if isinstance(given, Path) else given)) is None:
+            raise ptok.InputError("give a list of boxes of four numbers each, or [] for none.")
+        if not len(boxes):
+            return boxes
+        if unit is None:
+            raise ptok.InputError(
+                "the boxes' `unit` is not set. Under the source's `values`, give this token "
+                "`unit: pixels`, `shares` (0 to 1) or `thousandths`."
+            )
+        turn = picture.turn_for(None, frame)
+        size = picture.size[:: -1 if turn is not None and picture.orientation > 4 else 1]
+        if unit != "shares" and 0 < boxes.max() <= 1:
+            raise ptok.InputError(f"no number is above 1, so the `unit` is hardly {unit}.")
+        if order == "xywh":
+            boxes[:, 2:] += boxes[:, :2]
+        if (boxes[:, 2:] < boxes[:, :2]).any():
+            raise ptok.InputError("a box ends before it starts. Is the `order` xywh or xyxy?")
+        boxes /= {"pixels": np.tile(size, 2), "shares": 1, "thousandths": 1000}[unit]
+        if np.abs(boxes - 0.5).max() > 0.55:  # labelling tools let a box overhang a little
+            raise ptok.InputError(
+                f"a box in {unit} lies outside the {size[0]}x{size[1]} image. Check the `unit`."
+            )
+        return boxes.clip(0, 1) if turn is None else self.turn(boxes.clip(0, 1), turn)
+
+    def in_record(self, record: ptok.Record, label: str) -> ptok.Lazy | None:
+        """The boxes of the category `label`, or else of all."""
+        if "objects" not in record.values:
+            return super().in_record(record, label)
+        objects = record.values["objects"].load()
+        found = [boxes for name, boxes in objects.items() if label.lower() in ("", name.lower())]
+        return ptok.Lazy.of(np.concatenate(found)) if found else None
 
     def turn(self, value: np.ndarray, turn: Image.Transpose) -> np.ndarray:
         swap, *mirror = _TURNS[turn]

@@ -22,6 +22,23 @@ def in_turn(groups: Iterable[Sequence[T]], limit: int | None) -> list[T]:
     return [item for item in chain.from_iterable(zip_longest(*groups)) if item is not None][:limit]
 
 
+def options_in(text: str) -> tuple[str, ...]:
+    """The options that a question lists, as "A: x", "A. x" or "(A) x"."""
+    marks = []
+    for mark in re.finditer(r"(?<!\S)(?:\(([A-Z])\)|([A-Z])[:.)])\s*", text):
+        letter = mark[1] or mark[2]
+        if letter == "A":
+            marks = [mark]
+        elif marks and letter == ascii_uppercase[len(marks) : len(marks) + 1]:
+            marks.append(mark)
+    ends = [mark.start() for mark in marks[1:]] + [len(text)]
+    texts = (
+        text[mark.end() : end].partition("\n")[0].strip()
+        for mark, end in zip(marks, ends, strict=False)
+    )
+    return tuple(texts) if len(marks) > 1 else ()
+
+
 @dataclass(frozen=True)
 class Choice:
     """One multiple-choice question, as its file has it."""

@@ -9,15 +9,14 @@ from typing import Any, Literal
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 import ptok
-from ptok_data import tables
-from ptok_data.images import sample
+from ptok_data import cells, tables
 
 _ROLES: dict[str, Literal["system", "user", "assistant"]] = {
     **dict.fromkeys(("human", "user"), "user"),
     **dict.fromkeys(("gpt", "assistant"), "assistant"),
     "system": "system",
 }
-_Turns = list[tuple[str, list[str | Path]]]
+_Turns = list[tuple[str, list[str | Path | ptok.Picture]]]
 
 
 class _Part(BaseModel):
@@ -40,13 +39,8 @@ class _Row(BaseModel):
     messages: list[_Message] = Field([], validation_alias=AliasChoices("conversations", "messages"))
     prompt: str | list[_Message] | None = None
     completion: str | list[_Message] | None = None
-    images: str | list[str] | None = Field(None, validation_alias=AliasChoices("images", "image"))
+    images: Any = Field(None, validation_alias=AliasChoices("images", "image"))
     literal_tags: list[int] = []  # which `<image>` tags, from 0, are only text
-
-
-class ConversationsOptions(ptok.SourceOptions):
-    file: ptok.ConfigPath  # a JSON list, or JSON Lines
-    images: ptok.ConfigPath | None = None  # the file's folder by default
 
 
 def _messages(row: _Row, where: str) -> list[_Message]:
@@ -67,8 +61,8 @@ def _messages(row: _Row, where: str) -> list[_Message]:
 
 
 def _turns(row: _Row, folder: Path, where: str) -> _Turns:
-    """Each turn's texts and image files."""
-    names = [row.images] if isinstance(row.images, str) and row.images else list(row.images or ())
+    """Each turn's texts and images."""
+    names = cells.listed(row.images or None)
     turns: list[tuple[str, list[Any]]] = []
     tags = 0
     for message in _messages(row, where):
@@ -97,27 +91,25 @@ def _turns(row: _Row, folder: Path, where: str) -> _Turns:
         raise ptok.InputError(f"{where} has {places} places for an image, but names {len(names)}.")
     left = iter(names)
 
-    def resolved(part: Any) -> str | Path:
-        return (
-            part if isinstance(part, str) else folder / str(part or next(left)).replace("\\", "/")
-        )
+    def resolved(part: Any) -> str | Path | ptok.Picture:
+        if isinstance(part, str):
+            return part
+        return cells.image(str(part) if part else next(left), folder, where)
 
     return [(role, [resolved(part) for part in parts] or [""]) for role, parts in turns]
 
 
 class Conversations(ptok.Source):
-    options: ConversationsOptions
+    options: tables.TableOptions
     gives = ("conversation",)
 
     def records(self) -> list[ptok.Record]:
-        folder = self.options.images or self.options.file.parent
+        def read(drawn: tables.Drawn) -> tuple[str, _Turns]:
+            row, folder = ptok.parse_row(_Row, drawn.cells, drawn.where), drawn.table.folder
+            name = drawn.where.removeprefix(f"{folder}/") + f" ({row.id})" * bool(row.id)
+            return name, _turns(row, self.options.images or folder, drawn.where)
 
-        def read(line: tuple[str, Any]) -> tuple[str, _Turns]:
-            row = ptok.parse_row(_Row, line[1], line[0])
-            where = line[0].removeprefix(f"{self.options.file.parent}/")
-            return where + f" ({row.id})" * bool(row.id), _turns(row, folder, line[0])
-
-        rows = ptok.try_each(read, sample(list(tables.rows(self.options.file)), self.options.limit))
+        rows = ptok.try_each(read, self.options.drawn())
         paths = [p for _, turns in rows for _, parts in turns for p in parts if isinstance(p, Path)]
         pictures = dict(zip(paths, ptok.read_pictures(paths), strict=True))
         return [_record(name, turns, pictures) for name, turns in rows]

@@ -2,19 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
-
-import numpy as np
-
 import ptok
-
-T = TypeVar("T")
-
-
-def sample(items: list[T], limit: int | None) -> list[T]:
-    """A fixed draw, in the original order: the first few of a sorted set are seldom typical."""
-    chosen = np.random.default_rng(0).permutation(len(items))[:limit]
-    return [items[index] for index in sorted(chosen)]
 
 
 class ImagesOptions(ptok.SourceOptions):
@@ -28,7 +16,7 @@ class Images(ptok.Source):
         folder = self.options.images
         if not (paths := ptok.image_files(folder)):
             raise ptok.InputError(f"{folder} holds no images.")
-        paths = sample(paths, self.options.limit)
+        paths = self.sample(paths, self.options.limit)
         return [
             ptok.Record(path.relative_to(folder).as_posix(), picture)
             for path, picture in zip(paths, ptok.read_pictures(paths), strict=True)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from string import ascii_uppercase
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 import ptok
 from ptok_data import tables
-from ptok_data.choices import in_turn
-from ptok_data.images import sample
+from ptok_data.cells import listed, literal, picture
+from ptok_data.choices import options_in
 
-_SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".json")
 # The released training rows open with a system prompt, which the task puts back.
 _SYSTEM = re.compile(
     r"(?s)\A\s*(Let's think step by step.*?</answer> tags[^\n]*?\."
@@ -39,51 +39,32 @@ class _Row(BaseModel):
     )
     answer: str | None = None
     output_text_list: list[str] | None = None
-    choices: list[str] | None = Field(default=None, max_length=26)
+    choices: Annotated[list[str] | None, BeforeValidator(literal)] = Field(
+        default=None, max_length=26
+    )
     reasoning: str | None = None
     split: str | None = None
     scene: str | None = _any_of("scene", "scene_id", "scene_name")
-
-
-def _listed(cell: Any) -> list[Any]:
-    return [each for each in (cell if isinstance(cell, list) else [cell]) if each is not None]
 
 
 def _tagged(tag: str, text: str) -> str | None:
     return found[1].strip() if (found := re.search(f"(?s)<{tag}>(.*?)</{tag}>", text)) else None
 
 
-def _options(text: str) -> tuple[str, ...]:
-    """Those that a question lists, as "A: x", "A. x" or "(A) x"."""
-    marks = []
-    for mark in re.finditer(r"(?<!\S)(?:\(([A-Z])\)|([A-Z])[:.)])\s*", text):
-        letter = mark[1] or mark[2]
-        if letter == "A":
-            marks = [mark]
-        elif marks and letter == ascii_uppercase[len(marks) : len(marks) + 1]:
-            marks.append(mark)
-    ends = [mark.start() for mark in marks[1:]] + [len(text)]
-    texts = (
-        text[mark.end() : end].partition("\n")[0].strip()
-        for mark, end in zip(marks, ends, strict=False)
-    )
-    return tuple(texts) if len(marks) > 1 else ()
-
-
 def _question(cells: Any, folder: Path, where: str, name: str) -> tuple[dict[str, Any], str | None]:
     """The fields that the `imagination` task takes, and the row's scene."""
     row = ptok.parse_row(_Row, cells, where)
-    inputs = _listed(row.images) or _listed([cells.get(f"frame_{n}") for n in range(8)])
-    targets = _listed(row.target)
+    inputs = listed(row.images) or listed([cells.get(f"frame_{n}") for n in range(8)])
+    targets = listed(row.target)
     if "image_list" in cells:
         inputs, targets = inputs[: row.num_input_images or 1], inputs[row.num_input_images or 1 :]
     if not inputs or len(targets) > 1:
         raise ptok.InputError(f"{where} needs one or more input images, and at most one target.")
     text, output = (
-        _SYSTEM.sub("", "\n".join(_listed(row.question))),
+        _SYSTEM.sub("", row.question if isinstance(row.question, str) else "\n".join(row.question)),
         "".join(row.output_text_list or ()),
     )
-    choices, answer = _options(text), row.answer or _tagged("answer", output)
+    choices, answer = options_in(text), row.answer or _tagged("answer", output)
     if row.choices and not choices:
         choices = tuple(row.choices)
         text += "".join(f"\n{a}: {b}" for a, b in zip(ascii_uppercase, choices, strict=False))
@@ -93,7 +74,7 @@ def _question(cells: Any, folder: Path, where: str, name: str) -> tuple[dict[str
         answer = letter
     if not answer and not targets:
         raise ptok.InputError(f"{where} has neither an answer nor a target image.")
-    pictures = [tables.picture(cell, folder, where) for cell in (*inputs, *targets)]
+    pictures = [picture(cell, folder, where) for cell in (*inputs, *targets)]
     fields = {"id": name, "prompt": (*pictures[: len(inputs)], text), "answer": answer or None}
     fields |= {"choices": choices, "split": row.split or "", "reasoning": row.reasoning or ""}
     if thought := _tagged("think", output):
@@ -112,43 +93,23 @@ def record(fields: dict[str, Any], scene: str | None = None) -> ptok.Record:
 
 
 def _read(
-    path: Path, images: Path | None, limit: int | None
-) -> list[tuple[Path, dict[str, Any], str | None]]:
-    if not (files := _files(path)):
-        raise ptok.InputError(
-            f"{path} is not, and does not hold, a parquet or JSON file of questions."
-        )
-    # Two passes, so that no image is held while the rows are drawn.
-    places = [[(file, n) for n, _ in enumerate(tables.rows(file))] for file in files]
-    chosen = set(in_turn((sample(each, limit) for each in places), limit))
-    lines = (
-        (f, n, *line) for f in files for n, line in enumerate(tables.rows(f)) if (f, n) in chosen
-    )
+    rows: Iterable[tables.Drawn], images: Path | None = None
+) -> list[tuple[str, dict[str, Any], str | None]]:
+    """Each row's table, fields and scene."""
 
-    def read(line: tuple[Path, int, str, Any]) -> tuple[Path, dict[str, Any], str | None]:
-        file, number, where, cells = line
-        name = f"{file.relative_to(path) if path.is_dir() else file.name}/{number}"
-        return file, *_question(cells, images or file.parent, where, name)
+    def read(row: tables.Drawn) -> tuple[str, dict[str, Any], str | None]:
+        table, name = row.table, f"{row.table.name}/{row.number}"
+        return table.name, *_question(row.cells, images or table.folder, row.where, name)
 
-    return ptok.try_each(read, ptok.track(lines, "Reading questions", len(chosen)))
-
-
-def _files(path: Path) -> list[Path]:
-    """In a folder, plain JSON files are taken for its description."""
-    return tables.files(path, *_SUFFIXES[: None if path.is_file() else -1])
-
-
-class ImaginedOptions(ptok.SourceOptions):
-    file: ptok.ConfigPath  # or a folder of them
-    images: ptok.ConfigPath | None = None  # each file's own folder by default
+    return ptok.try_each(read, rows)
 
 
 class Imagined(ptok.Source):
-    options: ImaginedOptions
+    options: tables.TableOptions
     gives = ("questions",)
 
     def records(self) -> list[ptok.Record]:
-        found = _read(self.options.file, self.options.images, self.options.limit)
+        found = _read(self.options.drawn(), self.options.images)
         return [record(fields, scene) for _, fields, scene in found]
 
 
@@ -158,22 +119,18 @@ class ImaginedBenchmark(ptok.Benchmark):
     @classmethod
     def accepts(cls, path: Path) -> bool:
         asks = {"question", "question_no_arrow", "instruction_list"}
-        files = tables.files(path, *_SUFFIXES[:-1])
+        files = tables.files(path, *tables.SHARDS)
         return bool(files) and all(asks & tables.columns(file) for file in files)
 
     def questions(self, limit: int | None) -> dict[str, list[ptok.Example]]:
-        found, made = _read(self.path, None, limit), []
-        for file, fields, _ in found:
+        found, made = _read(tables.draw(tables.at(self.path), limit, {})), []
+        for table, fields, _ in found:
             if fields["answer"] is None:
                 raise ptok.InputError(f"{fields['id']} has no answer to score.")
             view = fields.get("view")
             truths = (ptok.Span("", view.value()),) if view else ()
             # A hub's shards are named SPLIT-00000-of-00002.
-            stem = (
-                re.sub(r"-\d+-of-\d+$", "", file.relative_to(self.path).with_suffix("").as_posix())
-                if self.path.is_dir()
-                else ""
-            )
+            stem = re.sub(r"(-\d+-of-\d+)?\.\w+$", "", table) if self.path.is_dir() else ""
             truth = fields["answer"], fields["choices"], fields["split"] or stem
             made.append(ptok.Example(fields["id"], "", fields["prompt"], truths, *truth))
         return {"all": made}

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 import ptok
-from ptok_data.images import sample
 from ptok_data.imagined import record
 
 _PROMPTS = (
@@ -97,7 +96,9 @@ class MessyTable(ptok.Source):
         )
         if not isinstance(names := ptok.read_json(options.names), dict):
             raise ptok.InputError(f"{options.names} must map each subclass's number to its name.")
-        scenes = ptok.track(sample(list(labels.scenes.items()), options.limit), "Reading scenes")
+        scenes = ptok.track(
+            self.sample(list(labels.scenes.items()), options.limit), "Reading scenes"
+        )
         made = ptok.try_each(lambda each: self._question(each[0], each[1], names), scenes)
         if skipped := made.count(None):
             ptok.note(f"{skipped} scenes have no kind of item that the side views show in full.")

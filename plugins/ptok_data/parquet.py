@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 import ptok
 from ptok_data import tables
+from ptok_data.cells import picture
 from ptok_data.choices import Choice, ChoiceBenchmark
 
 
@@ -28,7 +29,7 @@ class _Row(BaseModel):
 def _pictures(cells: list[Any], folder: Path, where: str) -> list[ptok.Picture]:
     if not any(cells):
         raise ptok.InputError(f"{where} has no image.")
-    return [tables.picture(cell, folder, where) for cell in cells if cell]
+    return [picture(cell, folder, where) for cell in cells if cell]
 
 
 class _Parquet(ChoiceBenchmark):

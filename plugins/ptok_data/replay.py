@@ -23,6 +23,10 @@ class Replay(ptok.CurriculumTask):
     def bind(self, tokens: Mapping[str, ptok.PerceptionToken]) -> None:
         self._tokens = tokens
 
+    @property
+    def tokens(self) -> tuple[str, ...]:
+        return tuple(self._tokens)
+
     def _parts(self, text: str, where: str) -> list[str | ptok.Span]:
         found = [(*span, name) for name, token in self._tokens.items() for span in token.find(text)]
         parts: list[str | ptok.Span] = []

@@ -18,6 +18,7 @@ def ptok_register(registry: ptok.Registry) -> None:
     add("token", "depth-vqvae", "ptok_depth.tokens:DepthVQVAE", "a map as 100 codes from 128")
     add("specialist", "depth-model", "ptok_depth.model:DepthModel", "any transformers depth model")
     add("specialist", "depth-files", "ptok_depth.files:DepthFiles", "PNG, NPY or PFM depth maps")
+    add("source", "rgbd", "ptok_depth.rgbd:Rgbd", "a folder of photos and measured depth")
     add("task", "relative-depth", "ptok_depth.task:RelativeDepth", "which marked point is closest")
     add("command", "markers", "ptok_depth.commands:markers", "a HardBLINK-style set from photos")
     for name, summary in _RECIPES.items():

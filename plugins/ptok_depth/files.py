@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,9 +11,14 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 import ptok
-from ptok_depth.maps import Depth, Larger, compact, read_depth
+from ptok_depth.maps import Depth, DepthOptions, Larger
 
-_SUFFIXES = (".png", ".npy", ".pfm", ".tif", ".tiff")
+SUFFIXES = (".png", ".npy", ".pfm", ".pgm", ".tif", ".tiff")
+
+
+def _stem(name: str) -> str:
+    """The same however Windows or macOS spell the letters' case and accents."""
+    return unicodedata.normalize("NFC", str(PurePosixPath(name).with_suffix(""))).casefold()
 
 
 class DepthFilesOptions(ptok.Options):
@@ -29,36 +35,24 @@ class DepthFiles(ptok.Specialist):
 
     @cached_property
     def _files(self) -> dict[str, list[Path]]:
-        """By their path below the folder, without the suffix."""
         folder, files = self.options.folder, defaultdict(list)
-        if not folder.is_dir():
-            raise ptok.InputError(f"{folder} is not a folder.")
-        for path in sorted(folder.rglob("*")):
-            if path.suffix.lower() in _SUFFIXES:
-                files[path.relative_to(folder).with_suffix("").as_posix()].append(path)
+        for path in ptok.image_files(folder, SUFFIXES):
+            files[_stem(path.relative_to(folder).as_posix())].append(path)
         return files
 
-    def _file(self, record: ptok.Record) -> Path:
-        stem = str(PurePosixPath(record.id).with_suffix(""))
-        found = self._files.get(stem, [])
+    def file(self, record: ptok.Record) -> Path:
+        found = self._files.get(_stem(record.id), [])
         if not found:
-            raise ptok.InputError(f"{record.id} has no depth map {self.options.folder / stem}.*")
+            wanted = (self.options.folder / record.id).with_suffix("")
+            raise ptok.InputError(f"{record.id} has no depth map {wanted}.*")
         if len(found) > 1:
             raise ptok.InputError(f"{record.id} has two depth maps: {found[0]} and {found[1]}.")
         return found[0]
 
     def key(self, record: ptok.Record) -> str:
-        data, options = self._file(record).read_bytes(), self.options
+        data, options = self.file(record).read_bytes(), self.options
         return ptok.digest(data, options.larger, options.frame, record.picture.key)
 
     def label(self, records: Sequence[ptok.Record]) -> list[np.ndarray]:
-        maps = []
-        for record in records:
-            depth = read_depth(self._file(record), self.options.larger)
-            height, width = depth.shape
-            # A square map of a photo that is not square was squashed, as depth models' often are.
-            size = None if width == height else (width, height)
-            if (turn := record.picture.turn_for(size, self.options.frame)) is not None:
-                depth = Depth(None).turn(depth, turn)
-            maps.append(compact(depth))
-        return maps
+        read = Depth(DepthOptions(larger=self.options.larger)).for_picture
+        return [read(self.file(each), each.picture, self.options.frame) for each in records]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -49,32 +49,54 @@ def _pixels(path: Path) -> np.ndarray:
     if image.mode == "F":
         return np.asarray(image)
     if image.mode.startswith("I"):
-        return np.asarray(image).astype(np.uint16)
+        values = np.asarray(image)
+        return values.astype(np.uint16) if 0 <= values.min() <= values.max() < 2**16 else values
     rgb = np.asarray(image.convert("RGB"))
     if np.ptp(rgb, axis=2).max() > 8:
         raise ValueError("it is in colour, and a colour scale cannot be undone")
     return rgb[..., 2]  # the channel that AURORA reads
 
 
-def read_depth(path: Path, larger: Larger, stretch: bool = True) -> np.ndarray:
-    """Without `stretch`, an 8-bit picture keeps its own levels."""
+def read_depth(path: Path, larger: Larger | None, stretch: bool = True) -> np.ndarray:
+    """Without `stretch`, an 8-bit picture keeps its own levels. Only such a picture may go without
+    `larger`: brighter is then nearer."""
     try:
         values = _pixels(path)
         if values.ndim != 2:
             raise ValueError(f"its shape is {values.shape}")
         if values.dtype == np.uint8:  # a picture of depth, with no unit and no holes
-            values = values if larger == "nearer" else 255 - values
+            values = 255 - values if larger == "farther" else values
             return relative(values, "nearer") if stretch else values.astype(np.float32) / 255
+        if larger is None:
+            raise ptok.InputError(
+                "a depth file does not say which way its numbers run. Under the source's "
+                "`values`, give this token `larger: farther` or `larger: nearer`."
+            )
         if values.dtype == np.uint16:
             return relative(np.where((values == 0) | (values == 65535), np.nan, values), larger)
         return relative(values, larger)
-    except (OSError, EOFError, SyntaxError, ValueError) as error:
+    except (OSError, EOFError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise ptok.InputError(f"{path} is not a depth map: {error}.") from None
 
 
+class DepthOptions(ptok.Options):
+    larger: Larger | None = None  # in the files that a user's table names
+
+
 class Depth(ptok.Representation):
+    options: DepthOptions
+
     def read(self, path: Path) -> np.ndarray:
         return read_depth(path, "nearer", stretch=False)
+
+    def for_picture(self, given: Any, picture: ptok.Picture, frame: ptok.Frame) -> np.ndarray:
+        if not isinstance(given, Path):
+            return super().for_picture(given, picture, frame)
+        depth = read_depth(given, self.options.larger)
+        height, width = depth.shape
+        # A square map of a photo that is not square was squashed, as depth models' often are.
+        turn = picture.turn_for(None if width == height else (width, height), frame)
+        return compact(depth if turn is None else self.turn(depth, turn))
 
     def turn(self, value: np.ndarray, turn: Image.Transpose) -> np.ndarray:
         return np.asarray(Image.fromarray(np.asarray(value, np.float32)).transpose(turn))
