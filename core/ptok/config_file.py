@@ -14,6 +14,13 @@ from ptok.errors import InputError
 from ptok.files import read_bytes
 from ptok.options import parse
 
+_HINTS = {
+    r"'\t'": " Indent with spaces.",
+    "escape": " Write a path with forward slashes.",
+    "mapping values": " Put a plain space after each key's colon, and quote text that holds one.",
+    "block end": " Check the indent, and quote text that starts with a brace.",
+}
+
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
@@ -32,7 +39,8 @@ def _read_yaml(data: bytes | str, where: str) -> Any:
         return yaml.load(data, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise InputError(f"{where}, line {line}: {error.problem}.") from None
+        hint = next((fix for sign, fix in _HINTS.items() if sign in str(error.problem)), "")
+        raise InputError(f"{where}, line {line}: {error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8.") from None
 
@@ -70,6 +78,8 @@ def read_config(source: ConfigLike, overrides: Sequence[str] = ()) -> tuple[Conf
         values, base = _read_yaml(read_bytes(Path(source)), str(source)), Path(source).parent
         if not isinstance(values, dict):
             raise InputError(f"{source} holds no config. `ptok init` prints one to start from.")
+        # A section whose keys are all commented out.
+        values = {key: value for key, value in values.items() if value is not None}
     for override in overrides:
         _override(values, override)
     return parse(Config, values, "", base), base

@@ -37,8 +37,13 @@ def _parse(data: bytes | str, where: str) -> Any:
         return json.loads(data)
     except UnicodeDecodeError:
         raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8.") from None
-    except ValueError as error:
-        raise InputError(f"{where} is not valid JSON: {error}.") from None
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, " * ("\n" in error.doc) + f"column {error.colno}"
+        problem, near = error.msg.removesuffix(" at"), error.doc[error.pos : error.pos + 20]
+        hint = " JSON Lines have one object a line, and the suffix .jsonl." * ("Extra" in problem)
+        raise InputError(
+            f"{where} is not valid JSON: {problem} at {place}, before {near!r}.{hint}"
+        ) from None
 
 
 def read_json(path: Path) -> Any:
@@ -46,8 +51,10 @@ def read_json(path: Path) -> Any:
 
 
 def read_json_lines(path: Path) -> list[tuple[str, Any]]:
-    """Each row, after the words that name it in a message."""
-    lines = enumerate(read_text(path).split("\n"), 1)
+    """Each row, after the words that name it in a message. One JSON list of rows will do too."""
+    if (text := read_text(path)).lstrip().startswith("["):
+        return [(f"{path}, row {n}", row) for n, row in enumerate(_parse(text, str(path)), 1)]
+    lines = enumerate(text.split("\n"), 1)
     rows = [(f"{path}, line {number}", line) for number, line in lines if line.strip()]
     return try_each(lambda row: (row[0], _parse(row[1], row[0])), rows)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from ptok import scores
 from ptok.answers import is_right, read_answer
@@ -31,6 +31,14 @@ class _Output(BaseModel):
     split: str = ""
     cut: bool = False
     right: bool | None = None  # as `ptok eval` judged it
+
+    @field_validator("answer", "output", mode="before")
+    @classmethod
+    def _as_written(cls, value: Any) -> Any:
+        """pandas saves 3 as 3.0 in a column with gaps."""
+        if isinstance(value, float) and value.is_integer():
+            return int(value)
+        return str(value) if isinstance(value, bool) else value
 
 
 def _read(path: Path) -> list[_Output]:

@@ -25,6 +25,12 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+def text(cell: object) -> str:
+    """3.0 is 3, as pandas saves a column of whole numbers that way once it has a gap."""
+    written = str(cell).lower() if isinstance(cell, bool) else str(cell)
+    return re.sub(r"\A(-?\d+)\.0\Z", r"\1", written.replace("\xa0", " ").strip())
+
+
 def literal(cell: Any) -> Any:
     """A list that JSON or pandas wrote into a text cell becomes a list again."""
     if isinstance(cell, str) and cell[:1] + cell[-1:] == "[]":

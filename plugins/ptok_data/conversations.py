@@ -49,9 +49,9 @@ def _messages(row: _Row, where: str) -> list[_Message]:
         if given and not row.messages:
             messages += [_Message(role=role, content=given)] if isinstance(given, str) else given
     for message in messages:
-        if message.role.lower() not in _ROLES:
+        if message.role.strip().lower() not in _ROLES:
             raise ptok.InputError(f"{where}: '{message.role}' is none of {', '.join(_ROLES)}.")
-        message.role = _ROLES[message.role.lower()]
+        message.role = _ROLES[message.role.strip().lower()]
     if not re.fullmatch("s?(ua)+", "".join(message.role[0] for message in messages)):
         raise ptok.InputError(
             f"{where} needs `conversations`, `messages`, or `prompt` and `completion`, in which "

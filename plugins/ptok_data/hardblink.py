@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 import ptok
+from ptok_data import cells
 from ptok_data.choices import in_turn
 
 _QUESTIONS = "questions/blink_*pointscenter_questions.jsonl"
@@ -26,12 +27,14 @@ def _rows(path: Path, *keys: str) -> dict[str, tuple[str, Any]]:
         where, row = line
         if not isinstance(row, dict) or "question_id" not in row:
             raise ptok.InputError(f"{where} has no question_id.")
-        if missing := [key for key in keys if not isinstance(row.get(key), str)]:
+        if missing := [key for key in keys if not row.get(key) or not isinstance(row[key], str)]:
             raise ptok.InputError(f"{where} has no text under '{missing[0]}'.")
-        if rows.setdefault(str(row["question_id"]), line) is not line:
+        if rows.setdefault(cells.text(row["question_id"]), line) is not line:
             raise ptok.InputError(f"{where} repeats the question_id {row['question_id']}.")
 
     ptok.try_each(add, ptok.read_json_lines(path))
+    if not rows:
+        raise ptok.InputError(f"{path} has no rows.")
     return rows
 
 
@@ -73,7 +76,7 @@ class HardBlink(ptok.Benchmark):
 
         def example(question: tuple[int, str, Any]) -> ptok.Example:
             points, where, row = question
-            letters, number = tuple(ascii_uppercase[:points]), str(row["question_id"])
+            letters, number = tuple(ascii_uppercase[:points]), cells.text(row["question_id"])
             if number not in answers[points]:
                 raise ptok.InputError(f"{where} has no row in the answers file.")
             place, truth = answers[points][number]

@@ -13,6 +13,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 import ptok
 from ptok_data import tables
 from ptok_data.cells import listed, literal, picture
+from ptok_data.cells import text as cell_text
 from ptok_data.choices import options_in
 
 # The released training rows open with a system prompt, which the task puts back.
@@ -64,7 +65,9 @@ def _question(cells: Any, folder: Path, where: str, name: str) -> tuple[dict[str
         _SYSTEM.sub("", row.question if isinstance(row.question, str) else "\n".join(row.question)),
         "".join(row.output_text_list or ()),
     )
-    choices, answer = options_in(text), row.answer or _tagged("answer", output)
+    if not text.strip():
+        raise ptok.InputError(f"{where} has an empty question.")
+    choices, answer = options_in(text), cell_text(row.answer or "") or _tagged("answer", output)
     if row.choices and not choices:
         choices = tuple(row.choices)
         text += "".join(f"\n{a}: {b}" for a, b in zip(ascii_uppercase, choices, strict=False))

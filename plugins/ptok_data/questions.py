@@ -40,11 +40,9 @@ class Row:
 
 
 def _text(cell: Any, where: str) -> str:
-    if isinstance(cell, float) and cell.is_integer():  # as pandas saves a column with gaps
-        return str(int(cell))
     if not isinstance(cell, str | int | float):
         raise ptok.InputError(f"{where} must be one text or number.")
-    return str(cell).lower() if isinstance(cell, bool) else str(cell).strip()
+    return cells.text(cell)
 
 
 def _is_empty(cell: Any) -> bool:

@@ -33,9 +33,9 @@ class VlmEvalKit(ptok.Benchmark):
             where, row = line
             if missing := [name for name in (*sorted(_COLUMNS), "answer") if not row.get(name)]:
                 raise ptok.InputError(f"{where} has no {missing[0]}.")
-            if row["index"] in images:
-                raise ptok.InputError(f"{where} repeats the index {row['index']}.")
-            images[row["index"]] = row["image"]
+            if (index := cells.text(row["index"])) in images:
+                raise ptok.InputError(f"{where} repeats the index {index}.")
+            images[index] = row["image"]
             splits.setdefault(row.get("category") or "", []).append(line)
 
         if lines and not any(row.get("answer") for _, row in lines):
@@ -46,7 +46,7 @@ class VlmEvalKit(ptok.Benchmark):
 
 
 def _pictures(cell: str, images: dict[str, str], where: str) -> list[ptok.Picture]:
-    if len(cell) <= _POINTER and len(cell := images.get(cell, "")) <= _POINTER:
+    if len(cell) <= _POINTER and len(cell := images.get(cells.text(cell), "")) <= _POINTER:
         raise ptok.InputError(f"{where}: its image is neither base64 nor the index of one.")
     try:
         files = [base64.b64decode(each) for each in cells.listed(cell)]
@@ -60,7 +60,7 @@ def _pictures(cell: str, images: dict[str, str], where: str) -> list[ptok.Pictur
 def _example(where: str, row: dict[str, Any], images: dict[str, str]) -> ptok.Example:
     pictures = _pictures(row["image"], images, where)
     text = (f"Hint: {row['hint']}\n" if row.get("hint") else "") + row["question"]
-    name, split, answer = row["index"], row.get("category") or "", row["answer"]
+    name, split, answer = (cells.text(row.get(c) or "") for c in ("index", "category", "answer"))
     if choices := cells.lettered(row):
         if None in choices:
             letter = ascii_uppercase[choices.index(None)]

@@ -22,14 +22,16 @@ def _names_in(file: Path) -> dict[int, str]:
     if file.suffix.lower() not in (".yaml", ".yml"):
         names = [line.strip() for line in text.strip().split("\n")]
         if "" in names:
-            raise ptok.InputError(f"{file} has an empty line, which leaves the numbers unclear.")
+            raise ptok.InputError(f"{file} needs a name on every line, from class 0 on.")
         return dict(enumerate(names))
     try:
         given = yaml.load(text, yaml.BaseLoader)["names"]  # in which a class called `no` stays text
         pairs = enumerate(given) if isinstance(given, list) else given.items()
         return {int(number): name.strip() for number, name in pairs}
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError):
-        raise ptok.InputError(f"{file} is not YAML with a list of `names`.") from None
+    except yaml.YAMLError as error:
+        raise ptok.InputError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise ptok.InputError(f"{file} has no list of `names`.") from None
 
 
 def _box(where: str, line: str, names: dict[int, str]) -> tuple[str, Corners]:
@@ -39,7 +41,7 @@ def _box(where: str, line: str, names: dict[int, str]) -> tuple[str, Corners]:
         raise ptok.InputError(
             f"{where} is not a box's five numbers, such as `0 0.5 0.5 0.2 0.1`."
         ) from None
-    if number not in names:
+    if number not in names or not names[int(number)]:
         raise ptok.InputError(f"{where}: none of the {len(names)} names is class {number:g}.")
     if not all(0 <= share <= 1.05 for share in (x, y, width, height)):
         raise ptok.InputError(f"{where}: a centre and a size are shares of the photo, from 0 to 1.")
