@@ -19,10 +19,13 @@ from ptok.tokens import PerceptionToken
 ABLATIONS = ("none", "random", "swapped", "oracle")
 
 
-def _thoughts(run: Run, token: str, prediction: Prediction) -> list[Written]:
-    if not prediction.reply.spans and token and run.job.tokens[token].can_vanish:
-        return [Written(token)]  # finding nothing is a thought too, and is replaced like any other
-    return prediction.reply.spans
+def _thoughts(run: Run, tokens: Sequence[str], prediction: Prediction) -> list[Written]:
+    """Finding nothing is a thought too, and is replaced like any other. It has no place of its own,
+    and so is taken to follow the others."""
+    spans = prediction.reply.spans
+    end, written = spans[-1].stop if spans else 0, {span.token for span in spans}
+    empty = (name for name in tokens if run.job.tokens[name].can_vanish and name not in written)
+    return [*spans, *(Written(name, start=end, stop=end) for name in empty)]
 
 
 def _random_codes(token: PerceptionToken, written: Sequence[Any], rng: random.Random) -> Any:
@@ -45,13 +48,13 @@ def _request(run: Run, example: Example, start: list[int], given: list[Written])
 
 
 def replace_spans(
-    run: Run, token: str, own: Sequence[Prediction], arm: str
+    run: Run, tokens: Sequence[str], own: Sequence[Prediction], arm: str
 ) -> list[tuple[Example, Request]]:
     """Each chain-of-thought question, with a reply that starts with the model's own words up to
     its last span, and other spans. A reply without a span starts afresh."""
     asked = [p for p in own if p.example.mode == "cot" and p.example.answer is not None]
     asked = [p for p in asked if arm != "oracle" or p.example.spans]
-    thoughts = [_thoughts(run, token, prediction) for prediction in asked]
+    thoughts = [_thoughts(run, tokens, prediction) for prediction in asked]
     pools: dict[str, list[tuple[tuple, Any]]] = {name: [] for name in run.job.tokens}
     for prediction, spans in zip(asked, thoughts, strict=True):
         for span in spans:

@@ -40,6 +40,7 @@ class TrainOptions(Options):
 
     method: Literal["lora", "qlora", "full"] = "lora"  # for the language model's layers
     lora: LoraOptions = LoraOptions()
+    fp8: bool = False  # for the frozen weights' products
     rows: Literal["new", "all"] = "new"
     projector: bool = False
     vision: bool = False
@@ -61,6 +62,7 @@ class TrainOptions(Options):
     parallel: Literal["auto", "ddp", "fsdp"] = "auto"
     row_tokens: PositiveInt = 2048
     gradient_checkpointing: bool = False
+    compile: bool | Literal["auto"] = "auto"  # on a GPU, once the run proves long enough
     save_every: PositiveInt = 200
     keep: PositiveInt = 2  # checkpoints, besides the best
     validate_every: NonNegativeInt = 200
@@ -77,6 +79,8 @@ class TrainOptions(Options):
     def _can_be_combined(self) -> TrainOptions:
         if (self.method, self.parallel) == ("qlora", "fsdp"):
             raise ValueError("4-bit weights cannot be sharded. Use `parallel: ddp`, or LoRA.")
+        if self.fp8 and (self.method != "lora" or self.parallel == "fsdp"):
+            raise ValueError("fp8 is for LoRA on weights that are not sharded.")
         return self
 
 
@@ -95,6 +99,7 @@ class EvalOptions(Options):
     batch_size: PositiveInt = 32
     temperature: NonNegativeFloat = 0
     max_tokens: PositiveInt | None = None  # of a reply; by the longest response by default
+    compile: bool | Literal["auto"] = "auto"  # on a GPU, where there is enough to decode
     untrained: bool = True
     benchmarks: list[str | Section] = Field(default_factory=list)
 

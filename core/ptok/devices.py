@@ -20,8 +20,8 @@ def device_count(wanted: int | str) -> int:
     return max(1, torch.cuda.device_count()) if isinstance(wanted, str) else wanted
 
 
-def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16)
+def autocast(device: torch.device, dtype: torch.dtype, cached: bool = True) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16, cached)
 
 
 def pick_dtype(precision: Precision) -> torch.dtype:

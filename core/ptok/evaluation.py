@@ -28,7 +28,7 @@ def _predict(
 ) -> list[Prediction]:
     """An ablation starts from `own`, the model's own predictions."""
     if arm in ABLATIONS:
-        pairs = replace_spans(run, questions.task.token, own, arm)
+        pairs = replace_spans(run, questions.task.tokens, own, arm)
     else:
         thinks = arm == "model"
         asked = [e for e in questions.examples if e.answer is not None or (thinks and e.spans)]

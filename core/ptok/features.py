@@ -25,6 +25,7 @@ class FeatureStore:
         self._device, self._dtype = device, dtype
         self._budget = config.cache.budget_gb * 1e9
         self._sizes: dict[str, int] = {}  # the entries that count against the budget
+        self.at_hand: dict[Picture, Features] = {}  # read ahead of their step
         self._live_tower = config.train.vision
         self._live_projector = config.train.vision or config.train.projector
         self._scope = (backbone.fingerprint, str(dtype), *["tower"] * self._live_projector)
@@ -64,13 +65,24 @@ class FeatureStore:
 
         ranks.fill(compute, list(wanted), self._cache.__contains__)
 
+    def read(self, picture: Picture) -> Features:
+        """From the cache into the host's memory. Empty if it is not there."""
+        path = self._cache.path(self._key(picture))
+        if self._live_tower or not path.exists():
+            return {}
+        found = safetensors.torch.load_file(path)
+        return (
+            {n: t.pin_memory() for n, t in found.items()} if self._device.type == "cuda" else found
+        )
+
     def get(self, pictures: Iterable[Picture]) -> dict[Picture, Features]:
         """Projected features: from the cache where they are there, and on the fly where not."""
         found, missing = {}, []
         for picture in dict.fromkeys(pictures):
-            path = self._cache.path(self._key(picture))
-            if not self._live_tower and path.exists():
-                found[picture] = safetensors.torch.load_file(path, str(self._device))
+            if stored := self.at_hand.get(picture) or self.read(picture):
+                found[picture] = {
+                    n: t.to(self._device, non_blocking=True) for n, t in stored.items()
+                }
             else:
                 missing.append(picture)
         for start in range(0, len(missing), self._batch):

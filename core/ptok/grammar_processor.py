@@ -48,12 +48,13 @@ class GrammarProcessor(transformers.LogitsProcessor):
         self._known = {ids: self._state(ids) for ids in rows}
         states = [self._known[ids][0] for ids in rows]
         edges = within(machine.bounds[states].to(device), scores[:, base:])
-        free = machine.allows_text[states].to(device)[:, None]
+        free = torch.tensor([machine.allows_text[state] for state in states], device=device)[
+            :, None
+        ]
         text = scores[:, : self._text_size].where(free, -torch.inf)
         kept = torch.full_like(scores, -torch.inf)
         if self._greedy:
-            zeros = scores.new_zeros(len(rows), 2)
-            kept.scatter_(1, choose(self._vocabulary, text, edges, zeros[:, 0], zeros)[:, None], 0)
+            kept.scatter_(1, choose(self._vocabulary, text, edges, None)[:, None], 0)
         else:
             kept[:, : self._text_size], kept[:, base:] = text, edges.amax(1)
         for number, ids in enumerate(rows):

@@ -55,6 +55,13 @@ class Machine:
             own = {edge.token for edge in self.edges[state]}
             self.edges[state] += [edge for edge in self.edges[TEXT] if edge.token not in own]
 
+        # For each state, how many codes in a row follow with nothing else to choose or to feed.
+        self.runs = [0] * len(self.edges)
+        for state, edges in reversed(list(enumerate(self.edges))):
+            if state not in self._open and len(edges) == 1 and not edges[0].forced:
+                goes_on = edges[0].target == state + 1
+                self.runs[state] = 1 + (self.runs[state + 1] if goes_on else 0)
+
         width = max(1, *map(len, self.edges))
         padded = [
             [e.ids for e in edges] + [range(0)] * (width - len(edges)) for edges in self.edges
@@ -62,7 +69,7 @@ class Machine:
         bounds = torch.tensor([[(ids.start, ids.stop) for ids in row] for row in padded])
         # [states, edges, (low, high)] among the new rows
         self.bounds = (bounds - vocabulary.base).clamp(min=0).to(device)
-        self.allows_text = torch.tensor([s in self._open for s in range(len(bounds))]).to(device)
+        self.allows_text = [state in self._open for state in range(len(bounds))]
 
     def _add(self, name: str) -> None:
         vocabulary = self._vocabulary

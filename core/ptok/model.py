@@ -19,11 +19,12 @@ from ptok.devices import autocast, pick_device, pick_dtype
 from ptok.errors import InputError
 from ptok.features import FeatureStore
 from ptok.files import read_tensors
+from ptok.layers import checkpoint_layers
 from ptok.loss import reconstruction_loss, summed_loss, targets
 from ptok.new_rows import NewRows
 from ptok.packing import Row, pack
 from ptok.tokens import PerceptionToken
-from ptok.trained import base_parameters, checkpoint_layers
+from ptok.trained import base_parameters
 from ptok.vocabulary import Vocabulary
 
 _Draft = tuple[str, Tensor, Callable[[Tensor], Tensor]]  # its type, its indexes and its loss
@@ -52,7 +53,9 @@ class Model(nn.Module):
         self.features = FeatureStore(backbone, config, self.device, self.dtype)
         self.inputs, self.outputs = nn.ModuleList(), nn.ModuleList()
         self._adapters: list[Any] = []
-        self._trains = trains
+        self._trains, self.adapted = trains, True
+        self.flex = False  # set by the trainer, which then pads its rows to whole blocks
+        self.eval_options = config.eval
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(config.train.seed)
             if trains:
@@ -96,13 +99,42 @@ class Model(nn.Module):
 
     @contextmanager
     def without_adapter(self) -> Iterator[None]:
-        for layer in self._adapters:
-            layer.off = True
+        self._switch(on=False)
         try:
             yield
         finally:
-            for layer in self._adapters:
-                layer.off = False
+            self._switch(on=True)
+
+    def _switch(self, on: bool) -> None:
+        self.adapted = on
+        for layer in self._adapters:
+            layer.off = not on
+
+    @contextmanager
+    def unchanging(self) -> Iterator[None]:
+        """For many passes with the same weights, under autocast."""
+        held = [] if self.sharded else self._adapters
+        for layer in held:
+            layer.hold(self.dtype)
+        try:
+            with self.autocast():
+                yield
+        finally:
+            for layer in held:
+                layer.held = False
+
+    def round_frozen_weights(self) -> None:
+        cuda = self.device.type == "cuda"
+        if (
+            self.sharded
+            or self.dtype != torch.bfloat16
+            or (cuda and torch.cuda.get_device_capability() < (8, 9))
+        ):
+            raise InputError(
+                "train.fp8 needs bf16, whole weights, and a card with FP8 (Ada or later)."
+            )
+        for layer in self._adapters:
+            layer.round()
 
     @contextmanager
     def apart(self) -> Iterator[None]:
@@ -127,8 +159,11 @@ class Model(nn.Module):
         """For a rank that has to take part in a pass, and has no example."""
         return pack([[Block((0,)), Block((0,), learn=True)]], self.backbone.positions)
 
-    def autocast(self) -> AbstractContextManager:
-        return autocast(self.device, self.dtype)
+    def autocast(self, cached: bool = True) -> AbstractContextManager:
+        return autocast(self.device, self.dtype, cached)
+
+    def _here(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, non_blocking=True)
 
     def new_rows(self, group: nn.ModuleList) -> Tensor:
         """[new, D] in fp32, of `inputs` or `outputs`."""
@@ -149,9 +184,12 @@ class Model(nn.Module):
         return embeds.to(self.dtype)
 
     def attention(self, row: Row) -> Attend:
-        return RowAttention(
-            row.first.to(self.device), row.last.to(self.device), row.groups, self.dtype
-        )
+        first, last = self._here(row.first), self._here(row.last)
+        if self.flex and self.training:
+            from ptok.flex import FlexAttention  # slow to import
+
+            return FlexAttention(first, last)
+        return RowAttention(first, last, row.groups, self.dtype)
 
     def run_layers(
         self,
@@ -168,9 +206,11 @@ class Model(nn.Module):
         features = self.features.get(block.picture for _, block in row.pictures if block.picture)
         filled, values, drafts = [], [], []
         with self.autocast():
-            for indexes, block in row.pictures:
+            at = self._here(row.filled)
+            parts = at.split([size for size, _ in row.pictures]) if row.pictures else ()
+            for indexes, (_, block) in zip(parts, row.pictures, strict=True):
                 own = features[block.picture] if block.picture else {}
-                filled.append((indexes.to(self.device), block, own))
+                filled.append((indexes, block, own))
                 if (vectors := block.vectors) is None:
                     values.append(self.backbone.embed_picture(block, own))
                     continue
@@ -181,12 +221,11 @@ class Model(nn.Module):
                 else:
                     inputs, loss = network.draft(span, vectors.seed)
                     values.append(inputs)
-                    drafts.append((vectors.token, filled[-1][0], loss))
-            embeds = self.embed(row.ids.to(self.device), self.new_rows(self.inputs))
+                    drafts.append((vectors.token, indexes, loss))
+            embeds = self.embed(self._here(row.ids), self.new_rows(self.inputs))
             if filled:
-                at = torch.cat([indexes for indexes, *_ in filled])
                 embeds = embeds.index_copy(0, at, torch.cat([v.to(embeds.dtype) for v in values]))
-            positions = row.positions.to(self.device)
+            positions = self._here(row.positions)
             return self.run_layers(embeds, positions, attend or self.attention(row), filled), drafts
 
     def hidden(self, row: Row, attend: Attend | None = None) -> Tensor:
@@ -210,7 +249,7 @@ class Model(nn.Module):
     def forward(self, row: Row) -> Tensor:
         """Summed losses: over the row's labels, and then over each continuous type's drafts."""
         hidden, drafts = self._run(row, None)
-        sums = {"": self._label_loss(hidden.index_select(0, row.predictors.to(self.device)), row)}
+        sums = {"": self._label_loss(hidden.index_select(0, self._here(row.predictors)), row)}
         sums |= {name: torch.zeros((), device=self.device) for name in self.vocabulary.continuous}
         for name, indexes, loss in drafts:
             weight = self.vocabulary.continuous[name].options.weight
@@ -223,7 +262,7 @@ class Model(nn.Module):
 
     def _label_loss(self, hidden: Tensor, row: Row) -> Tensor:
         vocabulary = self.vocabulary
-        new, labels = self.new_rows(self.outputs), row.labels.to(self.device)
+        new, labels = self.new_rows(self.outputs), self._here(row.labels)
         head = self.backbone.head.weight[: vocabulary.base].to(self.dtype)
         loss = summed_loss(hidden, head, new, labels, lambda ids: targets(vocabulary, ids))
         for name, token in vocabulary.tokens.items():

@@ -36,17 +36,20 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
+            parameters, keep = group["params"], group["momentum"]
+            for parameter in parameters:
+                if not self.state[parameter]:
+                    self.state[parameter]["momentum"] = torch.zeros_like(parameter)
+            grads = [parameter.grad for parameter in parameters]
+            momenta = [self.state[parameter]["momentum"] for parameter in parameters]
+            torch._foreach_lerp_(momenta, grads, 1 - keep)
             by_shape = defaultdict(list)
-            for parameter in group["params"]:
-                state, grad = self.state[parameter], parameter.grad
-                if not state:
-                    state["momentum"] = torch.zeros_like(parameter)
-                state["momentum"].lerp_(grad, 1 - group["momentum"])
-                update = whole(grad.lerp(state["momentum"], group["momentum"])).flatten(1)
-                by_shape[update.shape].append((parameter, update))
-            for (rows, columns), pairs in by_shape.items():
-                stack = torch.stack([update for _, update in pairs])
-                updates = _orthogonalise(stack.mT).mT if rows > columns else _orthogonalise(stack)
+            for pair in zip(parameters, torch._foreach_lerp(grads, momenta, keep), strict=True):
+                by_shape[pair[0].shape].append(pair)
+            for shape, pairs in by_shape.items():
+                stack = torch.stack([whole(update) for _, update in pairs]).flatten(2)
+                _, rows, columns = stack.shape
+                stack = _orthogonalise(stack.mT).mT if rows > columns else _orthogonalise(stack)
+                own, found = [p for p, _ in pairs], stack.reshape(-1, *shape).contiguous()
                 rate = group["lr"] * 0.2 * max(rows, columns) ** 0.5
-                for (parameter, _), update in zip(pairs, updates, strict=True):
-                    parameter.sub_(like(parameter, update.reshape(parameter.shape)), alpha=rate)
+                torch._foreach_sub_(own, list(map(like, own, found)), alpha=rate)

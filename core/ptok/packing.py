@@ -7,16 +7,17 @@ then contiguous, so the whole mask is two numbers for each key: its first and la
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ptok.backbone import FILLED, Block, length
 
-_Atom = tuple[Any, ...]
+Positions = Callable[[Sequence[Block]], Tensor]
 
 
 @dataclass(frozen=True)
@@ -26,89 +27,144 @@ class Row:
     first: Tensor  # [T] the first query that sees this key
     last: Tensor  # [T] and the last
     groups: list[int]  # the lengths of the runs that never see each other
-    pictures: list[tuple[Tensor, Block]]  # the indexes that each picture or span of vectors fills
+    pictures: list[tuple[int, Block]]  # each picture or span of vectors, after its size
+    filled: Tensor  # the indexes that those fill, in turn
     labels: Tensor  # [N] ids
     predictors: Tensor  # [N] the index whose output predicts each label
     paths: list[list[int]]  # for each sequence, the index of each of its tokens
 
+    def padded(self, size: int) -> Row:
+        """With tokens that see only themselves, and that nothing reads."""
+        extra = torch.arange(len(self.ids), size)
+        return replace(
+            self,
+            ids=torch.cat([self.ids, torch.zeros_like(extra)]),
+            positions=torch.nn.functional.pad(self.positions, (0, len(extra))),
+            first=torch.cat([self.first, extra]),
+            last=torch.cat([self.last, extra]),
+            groups=self.groups + [len(extra)] * bool(len(extra)),
+        )
 
-def _atoms(blocks: Sequence[Block], number: int) -> Iterator[tuple[_Atom, Block, tuple[int, ...]]]:
-    """The smallest pieces that can be shared: a token of plain text, or any other block whole."""
-    for block in blocks:
-        if block.picture or block.full or block.hidden:
-            key = block.picture.key if block.picture else ""
-            if vectors := block.vectors:  # a draft has a loss, and so is its sequence's own
-                key = f"{vectors.token}/{vectors.span.key if vectors.seed is None else number}"
-            yield (block.ids, key, block.kind, block.full, block.hidden), block, block.ids
-        else:
-            for token in block.ids:
-                yield ((token,), "", block.kind), block, (token,)
+    def pinned(self) -> Row:
+        """So that a copy to a GPU does not wait for it."""
+        tensors = {name: t.pin_memory() for name, t in vars(self).items() if isinstance(t, Tensor)}
+        return replace(self, **tensors)  # type: ignore[arg-type]
 
 
-def _group(blocks: Sequence[Block]) -> str:
+def first_picture(blocks: Sequence[Block]) -> str:
     return next((block.picture.key for block in blocks if block.picture), "")
 
 
-def pack(
-    sequences: Sequence[Sequence[Block]], positions_of: Callable[[Sequence[Block]], Tensor]
-) -> Row:
-    atoms = [list(_atoms(blocks, number)) for number, blocks in enumerate(sequences)]
-    names = [[atom[0] for atom in sequence] for sequence in atoms]
-    order = sorted(range(len(sequences)), key=lambda i: (_group(sequences[i]), names[i]))
-    ids: list[int] = []
-    first: list[int] = []
-    last: list[int] = []
+class _Sequence:
+    def __init__(
+        self, number: int, blocks: Sequence[Block], positions: Tensor, names: dict
+    ) -> None:
+        self.number, self.blocks, self.group = number, blocks, first_picture(blocks)
+        self.ids = np.array([token for block in blocks for token in block.ids], np.int64)
+        # Tokens can be shared while these agree. Any block but plain text is shared whole or not.
+        self.marks, at = np.concatenate([self.ids[None], positions.numpy()]).T.copy(), 0
+        for block in blocks:
+            if block.picture or block.full or block.hidden or block.kind:
+                key: Any = block.picture.key if block.picture else ""
+                if vectors := block.vectors:  # a draft has a loss, and so is its sequence's own
+                    key = vectors.token, vectors.span.key if vectors.seed is None else number
+                name = block.ids, key, block.kind, block.full, block.hidden
+                self.marks[at : at + len(block.ids), 0] = names.setdefault(name, -2 - len(names))
+            at += len(block.ids)
+
+    def shared(self, other: _Sequence | None) -> int:
+        if other is None or other.group != self.group:
+            return 0
+        size = min(len(self.ids), len(other.ids))
+        differs = (self.marks[:size] != other.marks[:size]).any(1)
+        return int(differs.argmax()) if differs.any() else size
+
+
+def _ordered(sequences: Sequence[Sequence[Block]], positions_of: Positions) -> list[_Sequence]:
+    names: dict = {}
+    made = (_Sequence(n, blocks, positions_of(blocks), names) for n, blocks in enumerate(sequences))
+    return sorted(made, key=lambda each: (each.group, each.marks.tobytes()))
+
+
+def _row(ordered: Sequence[_Sequence]) -> Row:
+    shares = [b.shared(a) for a, b in zip([None, *ordered], ordered, strict=False)]
+    fresh = list(zip(ordered, shares, strict=True))
+    ids = np.concatenate([each.ids[shared:] for each, shared in fresh])
+    first, last = np.arange(len(ids)), np.arange(len(ids))
     labels: list[int] = []
     predictors: list[int] = []
-    positions, pictures, starts = [], [], []
-    paths: list[list[int]] = [[] for _ in sequences]
-    before = None
-    for number in order:
-        shared = 0
-        if before is not None and _group(sequences[before]) == _group(sequences[number]):
-            pairs = zip(names[before], names[number], strict=False)
-            shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-        if not shared:
-            starts.append(len(ids))
-        reused = sum(len(tokens) for *_, tokens in atoms[number][:shared])
-        path = paths[number] = paths[before or 0][:reused]
-        positions.append(positions_of(sequences[number])[:, reused:])
-        for _, block, tokens in atoms[number][shared:]:
-            indexes = range(len(ids), len(ids) + len(tokens))
-            first += [indexes.start] * len(tokens) if block.full else indexes
-            last += [indexes.stop - 1] * len(tokens)
-            if block.picture or block.vectors:
-                filled = [i for i, token in zip(indexes, tokens, strict=True) if token == FILLED]
-                pictures.append((torch.tensor(filled), block))
-            ids += tokens
-            path += indexes
-        at = latest = 0
-        for block in sequences[number]:
-            own = path[at : (at := at + len(block.ids))]
+    pictures, filled, starts, paths = [], [first[:0]], [], {}
+    path, end = first[:0], 0
+    for each, shared in fresh:
+        starts += [end] * (not shared)
+        path = np.concatenate([path[:shared], np.arange(end, end := end + len(each.ids) - shared)])
+        paths[each.number] = indexes = path.tolist()
+        seen, at, latest = np.ones(len(path), bool), 0, 0
+        for block in (block for block in each.blocks if block.ids):
+            start, at = at, at + len(block.ids)
+            own = path[start:at]
             if block.learn:
                 labels += block.labels or block.ids
-                predictors += [latest, *own][:-1]
-            for latest in () if block.hidden else own:
-                last[latest] = len(ids) - 1
-        before = number
+                predictors += [latest, *indexes[start : at - 1]]
+            if start >= shared and block.full:
+                first[own] = own[0]
+            if start >= shared and (block.picture or block.vectors):
+                filled.append(own[each.ids[start:at] == FILLED])
+                pictures.append((len(filled[-1]), block))
+            if block.hidden:
+                seen[start:at], last[own] = False, own[-1]
+            else:
+                latest = indexes[at - 1]
+        last[path[seen]] = end - 1
     return Row(
-        torch.tensor(ids),
-        torch.cat(positions, 1),
-        torch.tensor(first),
-        torch.tensor(last),
-        [end - start for start, end in pairwise([*starts, len(ids)])],
+        torch.from_numpy(ids),
+        torch.from_numpy(
+            np.concatenate([each.marks[shared:, 1:] for each, shared in fresh]).T.copy()
+        ),
+        torch.from_numpy(first),
+        torch.from_numpy(last),
+        [stop - start for start, stop in pairwise([*starts, len(ids)])],
         pictures,
-        torch.tensor(labels, dtype=torch.long),
-        torch.tensor(predictors, dtype=torch.long),
-        paths,
+        torch.from_numpy(np.concatenate(filled)),
+        torch.from_numpy(np.array(labels, np.int64)),
+        torch.from_numpy(np.array(predictors, np.int64)),
+        [paths[number] for number in sorted(paths)],
     )
+
+
+def pack(sequences: Sequence[Sequence[Block]], positions_of: Positions) -> Row:
+    return _row(_ordered(sequences, positions_of))
+
+
+def pack_rows(
+    sequences: Sequence[Sequence[Block]], positions_of: Positions, most_tokens: int
+) -> Iterator[Row]:
+    """Rows of at most `most_tokens`. A longer sequence gets a row to itself, and is never cut."""
+    row: list[_Sequence] = []
+    used = 0
+    for _, run in groupby(_ordered(sequences, positions_of), lambda each: each.group):
+        group = list(run)
+        costs = [len(b.ids) - b.shared(a) for a, b in zip([None, *group], group, strict=False)]
+        whole = sum(costs)
+        for each, cost in zip(group, costs, strict=True):
+            # A tree is split between rows only if it would not fit in one of its own.
+            needed = whole if each is group[0] and whole <= most_tokens else cost
+            if row and used + needed > most_tokens:
+                yield _row(row)
+                row, used, cost = [], 0, len(each.ids)
+            row.append(each)
+            used += cost
+    if row:
+        yield _row(row)
 
 
 def deal(sequences: Sequence[Sequence[Block]], parts: int) -> list[list[Sequence[Block]]]:
     """Split a batch into parts of about equal work. Sequences on one picture stay together."""
+    if parts == 1:
+        return [list(sequences)]
     groups: dict[str | int, list[Sequence[Block]]] = {}
     for number, blocks in enumerate(sequences):
-        groups.setdefault(_group(blocks) or number, []).append(blocks)
+        groups.setdefault(first_picture(blocks) or number, []).append(blocks)
 
     def work(group: list[Sequence[Block]]) -> int:
         shared = length([block for block in group[0] if block.picture])
@@ -121,22 +177,3 @@ def deal(sequences: Sequence[Sequence[Block]], parts: int) -> list[list[Sequence
         hands[lightest] += group
         loads[lightest] += work(group)
     return hands
-
-
-def pack_rows(
-    sequences: Sequence[Sequence[Block]],
-    positions_of: Callable[[Sequence[Block]], Tensor],
-    most_tokens: int,
-) -> Iterator[Row]:
-    """Rows of at most `most_tokens`. A longer sequence gets a row to itself, and is never cut."""
-    if not sequences:
-        return
-    row = pack(sequences, positions_of)
-    if len(row.ids) <= most_tokens or len(sequences) == 1:
-        yield row
-        return
-    # Cut at the middle of the tree's order, which keeps nearly all of the sharing.
-    order = sorted(range(len(sequences)), key=lambda i: row.paths[i][-1])
-    middle = sum(row.paths[i][-1] < len(row.ids) / 2 for i in order) or 1
-    for half in (order[:middle], order[middle:]):
-        yield from pack_rows([sequences[i] for i in half], positions_of, most_tokens)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image
@@ -21,6 +21,8 @@ class Representation(Part, ABC):
     """Values are arrays that cover the whole picture, whatever its size, so resizing a picture
     leaves them as they are. NaN marks an invalid part. Options, if it has any, say how a user's
     data is to be read, and all have defaults."""
+
+    may_be_another_view: ClassVar[bool] = False  # which does not turn with the picture
 
     @abstractmethod
     def read(self, path: Path) -> Any:
@@ -54,6 +56,8 @@ class Representation(Part, ABC):
         # The file may be a view of its own, so a shape that is not the picture's is no fault.
         tells = frame == "auto" and size and size[0] != size[1] and picture.fits(size, frame)
         turn = picture.turn_for(size if tells else None, frame)
+        if turn is not None and self.may_be_another_view:
+            picture.turn_for(None, frame)  # its shape proves nothing, so `frame` has to say
         return value if turn is None else self.turn(value, turn)
 
     def in_record(self, record: Record, label: str) -> Lazy | None:

@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
-
-import torch
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
 from ptok.backbone import Backbone
 from ptok.config import TrainOptions
@@ -41,17 +35,3 @@ def base_parameters(backbone: Backbone, options: TrainOptions) -> dict[str, nn.P
 def changes_base(options: TrainOptions) -> bool:
     """Does anything train that switching the adapter off does not undo?"""
     return options.method == "full" or options.rows == "all" or options.projector or options.vision
-
-
-def _recomputed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if not torch.is_grad_enabled():
-        return forward(*args, **kwargs)
-    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)
-
-
-def checkpoint_layers(backbone: Backbone) -> None:
-    """Keep only each layer's input for the backward pass, in the tower too."""
-    modules = (module for part in backbone.tower for module in part.modules())
-    stacks = [module for module in modules if isinstance(module, nn.ModuleList)]
-    for layer in (*backbone.layers, *(layer for stack in stacks for layer in stack)):
-        layer.forward = partial(_recomputed, layer.forward)

@@ -46,6 +46,8 @@ class Expert(nn.Module):
 
 
 class Layer(nn.Module):
+    fixed_shapes = False  # the experts' shares vary from row to row
+
     def __init__(self, config: Any, number: int) -> None:
         super().__init__()
         self.number, self.experts = number, nn.ModuleList(Expert(config) for _ in range(2))

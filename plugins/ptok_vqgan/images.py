@@ -26,6 +26,7 @@ def as_value(image: Image.Image) -> np.ndarray:
 
 class Colour(ptok.Representation):
     mode: ClassVar[str] = "RGB"
+    may_be_another_view = True
 
     def read(self, path: Path) -> np.ndarray:
         return as_value(ptok.Picture.of(path).load().convert(self.mode))

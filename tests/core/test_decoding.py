@@ -8,8 +8,10 @@ import transformers
 
 import ptok
 from plain import Plain
-from ptok.decoding import Engine, Request, _Slot
+from ptok.decoding import Engine, Request
 from ptok.machine import Machine, Written
+from ptok.slots import Batch, Slot
+from ptok.stepping import Stepper
 from ptok.vocabulary import Vocabulary
 from support import noise, prepare, rooms_config
 
@@ -101,11 +103,12 @@ def choose(model, text, new, count=1, temperature=0.0, state=0):
     outputs = torch.zeros(len(new), head.shape[1])
     outputs[:, 0] = new
     slots = [
-        _Slot(Request([], 9, temperature), 0, 0, 9, random.Random(i), state=state)
-        for i in range(count)
+        Slot(Request([], 9, temperature), 9, random.Random(i), state=state) for i in range(count)
     ]
     try:
-        return Engine(model)._choose(slots, hidden, head[: model.backbone.text_size], outputs)
+        batch = Batch(model, Engine(model).machine, Stepper(model, count, 9))
+        batch.outputs = outputs
+        return batch.choose(slots, hidden)
     finally:
         head.data.copy_(saved)
 

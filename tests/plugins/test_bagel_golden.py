@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import load_file
 
 import ptok
-from ptok.decoding import Engine
 from ptok.drafts import Drafts
 from ptok.packing import pack
+from ptok.slots import Batch
 from ptok.trainer import Trainer
 from ptok_bagel.sizes import fitted
 from ptok_latents import flow
@@ -113,13 +113,13 @@ def test_training(monkeypatch, shift, errors):
 def test_text_generation(monkeypatch, mode, name):
     run, wanted, states = load("backbone.vae_input=[cot]"), case("text_generation"), []
     run.job.backbone.text_size = run.job.backbone.table_size  # the original may take spare rows
-    advance = Engine._advance
+    advance = Batch.advance
 
     def recording(self, slots, hidden, *rest):
         states.append(hidden[0])
         advance(self, slots, hidden, *rest)
 
-    monkeypatch.setattr(Engine, "_advance", recording)
+    monkeypatch.setattr(Batch, "advance", recording)
     example = ptok.Example("", mode, (picture("input"), text("instruction")))
     (reply,) = run.generate([example], [run.request(example, 12)])
     assert reply.ids[:11] == wanted[f"{name}.ids"][1:].tolist()

@@ -89,7 +89,7 @@ def test_ablations_replace_the_vectors(overfitted):
     own = [Prediction("", "model", e, r, True) for e, r in zip(examples, replies, strict=True)]
     spans = {}
     for arm in ("none", "random", "swapped", "oracle"):
-        pairs = replace_spans(overfitted, "view", own, arm)
+        pairs = replace_spans(overfitted, ["view"], own, arm)
         reply = overfitted.generate(*zip(*pairs, strict=True))[0]
         spans[arm] = [span.codes for span in reply.spans]
         assert reply.words.partition("<image_start>")[2]
