@@ -24,4 +24,4 @@ lint: install
 
 bench: install
 	$(BIN)/pip install --quiet --editable '.[bench]'
-	$(BIN)/python tests/benchmarks/training_speed.py
+	$(BIN)/python tests/benchmarks/bench.py

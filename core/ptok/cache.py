@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -48,14 +49,19 @@ class Lazy:
 
 def model_digest(model: str) -> str:
     """Changes when a model does: by its commit on the hub, or by its files' sizes and times."""
-    from transformers.utils import cached_file
-
     if Path(model).is_dir():
         files = sorted(path for path in Path(model).iterdir() if path.is_file())
         return digest([(str(p), p.stat().st_size, p.stat().st_mtime_ns) for p in files])
+    return _on_the_hub(model)
+
+
+@cache
+def _on_the_hub(model: str) -> str:
+    from huggingface_hub import hf_hub_download
+
     try:
-        return digest(model, Path(cached_file(model, "config.json")).parent.name)
-    except (OSError, ValueError) as error:
+        return digest(model, Path(hf_hub_download(model, "config.json")).parent.name)
+    except Exception as error:  # the client's errors have no common base
         raise InputError(
             f"The model '{model}' is neither a folder nor a Hugging Face model within reach "
             f"({str(error).splitlines()[0]})"
@@ -77,6 +83,12 @@ class Cache:
     def write(self, key: str, data: bytes) -> None:
         with atomic(self.path(key), durable=False) as scratch:
             scratch.write_bytes(data)
+
+    def remembered(self, key: str, work: Callable[[], Any]) -> Any:
+        """A result in JSON, which is worked out if it is not there."""
+        if key not in self:
+            self.write(key, json.dumps(work()).encode())
+        return json.loads(self.path(key).read_bytes())
 
     def put(self, key: str, arrays: Mapping[str, np.ndarray]) -> None:
         self.write(key, save({name: np.ascontiguousarray(a) for name, a in arrays.items()}))

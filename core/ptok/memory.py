@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from typing import NamedTuple
 
 import torch
 from torch import nn
 
+from ptok.cache import Cache, digest, model_digest
 from ptok.devices import pick_dtype
 from ptok.job import Job
 from ptok.loss import chunk_size
@@ -20,36 +22,66 @@ def _linear(modules: list[nn.Module]) -> list[nn.Linear]:
     return [m for module in modules for m in module.modules() if isinstance(m, nn.Linear)]
 
 
-def estimate(job: Job, longest: int, devices: int, sharded: bool) -> dict[str, float]:
-    """In GB. `longest` is the longest example's tokens. A tower's activations are left out."""
-    backbone, options, dtype = job.backbone, job.config.train, pick_dtype(job.config.precision)
-    backbone.load(dtype, torch.device("meta"))
-    width, layers = backbone.embedding.embedding_dim, list(backbone.layers)
-    linear = _linear(layers)
-    sides = sum(each.in_features + each.out_features for each in linear)
-    in_layers = {parameter for layer in layers for parameter in layer.parameters()}
-    chosen = set(base_parameters(backbone, options).values())
-    frozen = [p for p in backbone.module.parameters() if p not in chosen]
-    sliced: float = sum(p.numel() for p in frozen if p in in_layers)
-    sliced *= _FOUR_BITS if options.method == "qlora" else dtype.itemsize
-    replicated = dtype.itemsize * sum(p.numel() for p in frozen if p not in in_layers)
+class Shapes(NamedTuple):
+    """Counts of weights, but for the first four."""
 
-    adapter = 0 if options.method == "full" else options.lora.rank * sides
-    new = 2 * width * sum(len(token.new_tokens()) for token in job.tokens.values())
-    trained = adapter + new + sum(parameter.numel() for parameter in chosen)
+    width: int
+    rows: int
+    layers: int
+    sides: int  # the inputs and outputs of all the layers' linear parts
+    in_layers: int
+    frozen_in_layers: int
+    frozen_elsewhere: int
+    trained: int  # of the base model
+
+
+def shapes(job: Job) -> Shapes:
+    options = job.config.train
+
+    def count() -> Shapes:
+        backbone = job.backbone
+        backbone.load(torch.float32, torch.device("meta"))
+        layers = list(backbone.layers)
+        inside = {parameter for layer in layers for parameter in layer.parameters()}
+        chosen = set(base_parameters(backbone, options).values())
+        frozen = set(backbone.module.parameters()) - chosen
+        groups = inside, frozen & inside, frozen - inside, chosen
+        return Shapes(
+            backbone.embedding.embedding_dim,
+            backbone.table_size,
+            len(layers),
+            sum(each.in_features + each.out_features for each in _linear(layers)),
+            *(sum(parameter.numel() for parameter in group) for group in groups),
+        )
+
+    what = options.method, options.rows, options.projector, options.vision
+    return Shapes(
+        *Cache().remembered(digest("shapes", model_digest(job.config.model), what), count)
+    )
+
+
+def estimate(
+    job: Job, longest: int, devices: int, sharded: bool, new_rows: int = 0
+) -> dict[str, float]:
+    """In GB. `longest` is the longest example's tokens. A tower's activations are left out."""
+    options, dtype, sizes = job.config.train, pick_dtype(job.config.precision), shapes(job)
+    sliced = sizes.frozen_in_layers * (_FOUR_BITS if options.method == "qlora" else dtype.itemsize)
+    replicated = dtype.itemsize * sizes.frozen_elsewhere
+    adapter = 0 if options.method == "full" else options.lora.rank * sizes.sides
+    trained = adapter + 2 * sizes.width * new_rows + sizes.trained
     # In fp32: the weights, their gradients, one moment for Muon and two for AdamW, and the average.
     copies = 4 * trained - adapter * (options.optimizer == "muon") + trained * bool(options.ema)
     parts = devices if sharded else 1
-    gathered = 2 * dtype.itemsize * sum(p.numel() for p in in_layers) / len(layers) * sharded
+    gathered = 2 * dtype.itemsize * sizes.in_layers / sizes.layers * sharded
 
     step = (options.batch_tokens or options.batch_size * longest) // devices
     tokens = max(longest, min(options.row_tokens, step))
-    kept = _KEPT * sides
+    kept = _KEPT * sizes.sides
     if options.gradient_checkpointing:
-        kept = 2 * kept / len(layers) + width * len(layers)
-    logits = 8 * min(tokens, chunk_size(torch.cuda.is_available())) * backbone.table_size
+        kept = 2 * kept / sizes.layers + sizes.width * sizes.layers
+    logits = 8 * min(tokens, chunk_size(torch.cuda.is_available())) * sizes.rows
     found = {
-        "weights": sliced / parts + replicated + gathered,
+        "weights": sliced * (1 + options.fp8) / parts + replicated + gathered,
         "training": 4 * copies / parts + dtype.itemsize * trained / parts,
         "activations": dtype.itemsize * tokens * kept + logits,
     }

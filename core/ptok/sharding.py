@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.distributed.tensor import DTensor, distribute_tensor
 
 from ptok import ranks
 
 
-def whole(tensor: Tensor) -> Tensor:
+def _is_sharded(tensor: Any) -> bool:
+    return hasattr(tensor, "placements")  # a DTensor, whose module takes a second to import
+
+
+def whole(tensor: Any) -> Tensor:
     """All of a tensor that may be sharded. Every rank must ask."""
-    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+    return tensor.full_tensor() if _is_sharded(tensor) else tensor
 
 
-def like(own: Tensor, tensor: Tensor) -> Tensor:
+def like(own: Any, tensor: Tensor) -> Tensor:
     """A whole tensor that every rank has, placed and sliced as `own` is."""
-    if isinstance(own, DTensor):
+    if _is_sharded(own):
+        from torch.distributed.tensor import distribute_tensor
+
         return distribute_tensor(tensor, own.device_mesh, own.placements, src_data_rank=None)
     return tensor.to(own.device)
 
@@ -26,7 +32,7 @@ def like(own: Tensor, tensor: Tensor) -> Tensor:
 def _receive(module: nn.Module, device: torch.device) -> None:
     """Put rank 0's values on every rank's device. Tensors keep their identity, and so ties."""
     for tensor in (*module.parameters(), *module.buffers()):
-        if not isinstance(tensor, DTensor):
+        if not _is_sharded(tensor):
             value = (
                 torch.empty_like(tensor, device=device) if ranks.rank() else tensor.data.to(device)
             )
@@ -51,5 +57,5 @@ def shard(
         _receive(layer, device)
         fully_shard(layer, mesh=mesh, mp_policy=policy)
     _receive(root, device)
-    frozen = {p for p in root.parameters() if not p.requires_grad and not isinstance(p, DTensor)}
+    frozen = {p for p in root.parameters() if not p.requires_grad and not _is_sharded(p)}
     fully_shard(root, mesh=mesh, ignored_params=frozen)

@@ -183,6 +183,8 @@ class Trainer:
                 line = losses | {"grad_norm": self._update(step - 1, steps), "tokens": tokens}
                 mix = Counter(f"{task}/{example.mode}" for task, example in batch)
                 seconds = time.perf_counter() - started
+                if model.device.type == "cuda":
+                    line["memory_gb"] = torch.cuda.max_memory_allocated() / 1e9
                 log.step(step, line | {"seconds": seconds, "mix": mix})
                 if step == done + _TIMED_STEP and self._earns_compiling(seconds, steps - step):
                     self.compile()

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 from PIL import Image, ImageDraw
-from scipy.optimize import linear_sum_assignment
 
 import ptok
 
@@ -40,6 +39,8 @@ def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _matched(gains: np.ndarray) -> float:
     """The best total when each box is used once."""
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
     return float(gains[linear_sum_assignment(gains, maximize=True)].sum())
 
 
