@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ptok.errors import InputError
-from ptok.registry import Registry, hookimpl, plugins
+from ptok.registry import API_VERSION, Registry, hookimpl, plugins
 
 if TYPE_CHECKING:
     from ptok.answers import is_right, read_answer
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ptok.benchmarks import Benchmark, BenchmarkOptions
     from ptok.cache import Cache, Lazy, digest, model_digest
     from ptok.config_file import read_section
+    from ptok.config_schema import schema
     from ptok.console import note, run_command, show_results, show_table, track
     from ptok.continuous import (
         Condition,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
         Read,
         VectorNetwork,
     )
+    from ptok.describing import describe
     from ptok.devices import pick_device
     from ptok.dump import data
     from ptok.errors import Stopped, try_each
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
     from ptok.grammar_processor import GrammarProcessor
     from ptok.grid_network import GridNetwork
     from ptok.grid_vq import GridVQ, GridVQOptions
+    from ptok.grids import Grid, GridToken, turn_vectors
     from ptok.hub import download
     from ptok.labels import label
     from ptok.options import (
@@ -61,6 +64,7 @@ if TYPE_CHECKING:
     from ptok.outputs import compare, score
     from ptok.pictures import Frame, Picture, image_files, read_pictures
     from ptok.plan import check
+    from ptok.plugin_files import use_plugin
     from ptok.ranks import fill, in_shares, joined, on_main
     from ptok.records import Record, Source, SourceOptions, Specialist
     from ptok.representation import Representation
@@ -79,8 +83,10 @@ _EXPORTS = {
     "benchmarks": "Benchmark BenchmarkOptions",
     "cache": "Cache Lazy digest model_digest",
     "config_file": "read_section",
+    "config_schema": "schema",
     "console": "note run_command show_results show_table track",
     "continuous": "Condition ContinuousOptions ContinuousToken Dropout Read VectorNetwork",
+    "describing": "describe",
     "devices": "pick_device",
     "dump": "data",
     "errors": "InputError Stopped try_each",
@@ -93,15 +99,17 @@ _EXPORTS = {
     "grammar_processor": "GrammarProcessor",
     "grid_network": "GridNetwork",
     "grid_vq": "GridVQ GridVQOptions",
+    "grids": "Grid GridToken turn_vectors",
     "hub": "download",
     "labels": "label",
     "options": "ConfigPath ModelName Options Part create filled holding parse_row",
     "outputs": "compare score",
     "pictures": "Frame Picture image_files read_pictures",
     "plan": "check",
+    "plugin_files": "use_plugin",
     "ranks": "fill in_shares joined on_main",
     "records": "Record Source SourceOptions Specialist",
-    "registry": "Registry hookimpl plugins",
+    "registry": "API_VERSION Registry hookimpl plugins",
     "representation": "Representation",
     "run": "Answer Run load",
     "schedules": "Schedule",

@@ -92,6 +92,12 @@ class Backbone(Part, ABC):
     def accepts(cls, model: str) -> bool:
         """Is the model of this name, or in this folder, of this family?"""
 
+    @classmethod
+    def save_tiny(cls, folder: Path) -> str | None:
+        """Write a tiny model with random weights, for `ptok.testing`, and give its name. None if
+        the family has none."""
+        return None
+
     @abstractmethod
     def open(self, model: str) -> None: ...
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ptok.errors import InputError
 from ptok.files import read_json, write_json
+from ptok.origins import record
 from ptok.tokens import SPEC_FILE
 
 if TYPE_CHECKING:
@@ -38,10 +39,9 @@ def write_export(folder: Path, job: Job, reply_limit: int) -> None:
         "eval": {"temperature": job.config.eval.temperature, "max_tokens": reply_limit},
     }
     sizes = {"base": job.backbone.table_size, "text_size": job.backbone.text_size}
-    write_json(
-        folder / MANIFEST,
-        {"format": FORMAT, **sizes, "tokens": list(job.tokens), "config": sections},
-    )
+    parts = record(part.entry for part in job.answering_parts())
+    facts = {"tokens": list(job.tokens), "parts": parts, "config": sections}
+    write_json(folder / MANIFEST, {"format": FORMAT, **sizes, **facts})
 
 
 def read_export(folder: Path) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from ptok import ranks
 from ptok.errors import InputError
 from ptok.files import atomic, read_bytes, read_json, remove, write_json, write_text
 from ptok.job import Job
+from ptok.origins import Origins, record
 from ptok.vocabulary import Vocabulary
 
 FORMAT = 2
@@ -32,6 +33,15 @@ def _flatten(value: Any, key: str = "") -> dict[str, Any]:
         return {key[:-1]: value}
     items = value.items() if isinstance(value, dict) else enumerate(value)
     return {k: v for name, item in items for k, v in _flatten(item, f"{key}{name}.").items()}
+
+
+def _changes(saved: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    saved, new = _flatten(saved), _flatten(new)
+    return [
+        f"{key}: {saved.get(key)} there, {new.get(key)} now"
+        for key in sorted(saved.keys() | new.keys())
+        if saved.get(key) != new.get(key) and not key.startswith(_FREE)
+    ]
 
 
 def _is_ours(entry: Path) -> bool:
@@ -79,17 +89,18 @@ class RunFolder:
                 raise InputError(f"{self.path} is in use, and is not a run. Choose another --out.")
             return False
         manifest = self.read_manifest()
-        saved, new = _flatten(manifest["config"]), _flatten(job.resolved())
-        changes = [
-            f"{key}: {saved.get(key)} there, {new.get(key)} now"
-            for key in sorted(saved.keys() | new.keys())
-            if saved.get(key) != new.get(key) and not key.startswith(_FREE)
-        ]
+        if changes := _changes(manifest["config"], job.resolved()):
+            # Options may have been added since. Read today, the saved config has their defaults.
+            with suppress(InputError):
+                changes = _changes(Job(manifest["config"]).resolved(), job.resolved())
         if changes:
             raise InputError(
                 f"{self.path} holds a run with another config. Choose another --out.\n  "
                 + "\n  ".join(changes[:20])
             )
+        origins = Origins(self.path, manifest)
+        for part in job.parts():
+            origins.check(part.entry.kind, part.entry.name)
         return True
 
     @contextmanager
@@ -121,17 +132,18 @@ class RunFolder:
         """Write all that is known before the first step. The manifest comes first: it claims the
         folder, so that an interrupted start is picked up again."""
         if not self.is_started(job):
-            entries = (part.entry for part in job.parts())
-            versions = {entry.distribution: entry.version for entry in entries}
+            entries = [part.entry for part in job.parts()]
+            versions = {e.distribution: e.version for e in entries if not e.is_file}
             versions |= {n: version(n) for n in ("perception-tokens", "torch", "transformers")}
             manifest = {
                 "ptok_format": FORMAT,
                 "id": uuid.uuid4().hex,
                 "versions": versions,
+                "parts": record(entries),
                 **facts,
             }
             write_json(self.manifest, manifest | {"config": job.resolved()})
-        elif self.read_manifest()["examples"] != facts["examples"]:
+        elif not any(self.read_manifest().get(key) == facts[key] for key in ("inputs", "examples")):
             raise InputError(
                 f"The data or the base model has changed since {self.path} was started, so it "
                 "cannot resume. Restore them, or choose another --out."

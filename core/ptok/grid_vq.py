@@ -33,14 +33,14 @@ _STEPS = 2000
 
 
 class GridVQOptions(TokenOptions):
-    codes: int = Field(default=128, ge=2)
+    codes: int = Field(default=128, ge=2)  # the size of the codebook
     grid: PositiveInt = 10  # a span has grid x grid codes
     size: PositiveInt = 320  # the side of a decoded value
-    width: PositiveInt = 96
+    width: PositiveInt = 96  # of the tokenizer's network
     sigma: PositiveFloat = 0.05  # of the soft targets, in the values' units
     greedy: Literal["mean", "likeliest"] = "mean"  # the code that greedy decoding takes
-    fit_steps: PositiveInt | None = None
-    fit_batch: PositiveInt = 16
+    fit_steps: PositiveInt | None = None  # of fitting the tokenizer; 2,000 by default
+    fit_batch: PositiveInt = 16  # values in each of those steps
 
 
 def _resize(grids: Tensor, side: int) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +17,7 @@ from ptok.continuous import ContinuousToken
 from ptok.errors import InputError, suggest, try_each
 from ptok.exported import read_export
 from ptok.options import Part, create
+from ptok.origins import Origins
 from ptok.records import Source, Specialist
 from ptok.registry import Entry, plugins
 from ptok.representation import Representation
@@ -38,17 +39,21 @@ def family(model: str) -> Entry:
 
 
 class Job:
-    def __init__(self, source: ConfigLike, overrides: Sequence[str] = ()) -> None:
+    def __init__(
+        self, source: ConfigLike, overrides: Sequence[str] = (), origins: Origins | None = None
+    ) -> None:
+        """`origins` are those of the run or the export that the config is from."""
+        self._origins = origins
         self.config, self._base = config, _ = read_config(source, overrides)
         wanted = [("schedule", {"type": "linear", **config.curriculum}, "curriculum")]
         wanted += [("token", spec, f"tokens.{name}") for name, spec in config.tokens.items()]
         wanted += [("task", spec, f"tasks.{i}") for i, spec in enumerate(config.tasks)]
-        parts = iter(try_each(lambda part: create(*part, self._base), wanted))
+        parts = iter(try_each(lambda part: self._create(*part), wanted))
         self.schedule: Schedule = next(parts)
         self.tokens: dict[str, PerceptionToken] = {name: next(parts) for name in config.tokens}
         self.tasks: list[CurriculumTask] = list(parts)
         self.representations: dict[str, Representation] = {
-            name: create("representation", {"type": token.representation}, f"tokens.{name}")
+            name: self._create("representation", {"type": token.representation}, f"tokens.{name}")
             for name, token in self.tokens.items()
         }
         spellings(self.tokens)
@@ -63,6 +68,11 @@ class Job:
                 self._check_task(task, self.tasks[:index])
             except InputError as error:
                 raise InputError(f"tasks.{index}.{error}") from None
+
+    def _create(self, kind: str, spec: Mapping[str, Any], where: str) -> Any:
+        if self._origins:
+            self._origins.check(kind, spec.get("type"))
+        return create(kind, spec, where, self._base)
 
     def _check_task(self, task: CurriculumTask, earlier: list[CurriculumTask]) -> None:
         for option in ("modes", "instructions"):
@@ -84,14 +94,14 @@ class Job:
     @cached_property
     def sources(self) -> dict[str, Source]:
         data = self.config.data
-        built = try_each(lambda n: create("source", data[n], f"data.{n}", self._base), data)
+        built = try_each(lambda n: self._create("source", data[n], f"data.{n}"), data)
         return dict(zip(data, built, strict=True))
 
     @cached_property
     def specialists(self) -> dict[str, list[Specialist]]:
         return {
             name: [
-                create("specialist", spec, f"data.{name}.specialists.{index}", self._base)
+                self._create("specialist", spec, f"data.{name}.specialists.{index}")
                 for index, spec in enumerate(source.options.specialists)
             ]
             for name, source in self.sources.items()
@@ -147,16 +157,20 @@ class Job:
             model_digest(model)
         else:
             spec["type"] = family(model).name
-        backbone: Backbone = create("backbone", spec, base=self._base)
+        backbone: Backbone = self._create("backbone", spec, "backbone")
         if not backbone.accepts(model):
             raise InputError(f"backbone.type: '{model}' is not a {backbone.entry.name} model.")
         backbone.open(model)
         return backbone
 
+    def answering_parts(self) -> list[Part]:
+        """Those that a trained model needs."""
+        return [self.backbone, *self.tasks, *self.tokens.values(), *self.representations.values()]
+
     def parts(self) -> list[Part]:
         specialists = [each for group in self.specialists.values() for each in group]
-        named = [*self.tokens.values(), *self.representations.values(), *self.sources.values()]
-        return [self.backbone, self.schedule, *self.tasks, *named, *specialists, *self.benchmarks]
+        data = [*self.sources.values(), *specialists, *self.benchmarks]
+        return [*self.answering_parts(), self.schedule, *data]
 
     def resolved(self) -> dict[str, Any]:
         """The config with every default filled in and every path absolute."""

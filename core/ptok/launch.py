@@ -17,7 +17,9 @@ from typing import Any
 import torch
 
 from ptok.errors import InputError, Stopped, explained
-from ptok.files import write_json
+from ptok.files import read_json, write_json
+from ptok.plugin_files import use_plugin
+from ptok.registry import plugins
 from ptok.signals import handling_stops
 
 
@@ -32,7 +34,7 @@ def launch(config: dict[str, Any], out: Path, count: int) -> None:
     shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
     shared |= {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "config.json").write_text(json.dumps(config))
+        write_json(Path(scratch, "job.json"), {"config": config, "files": plugins().files})
         workers = [
             subprocess.Popen(
                 [sys.executable, "-m", "ptok.launch", scratch, str(out)],
@@ -87,7 +89,10 @@ def _work(scratch: Path, out: str) -> None:
     code = 0
     try:
         with explained():
-            train(json.loads((scratch / "config.json").read_text()), out=out)
+            job = read_json(scratch / "job.json")
+            for file, sha256 in job["files"].items():
+                use_plugin(file, sha256)
+            train(job["config"], out=out)
     except (InputError, Stopped) as error:
         ending = [str(error), getattr(error, "signal", 0)]
         write_json(scratch / f"ended-{os.environ['RANK']}", ending)

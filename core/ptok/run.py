@@ -28,6 +28,7 @@ from ptok.layout import Layout
 from ptok.machine import Written
 from ptok.memory import is_sharded
 from ptok.model import Model
+from ptok.origins import Origins
 from ptok.packing import pack
 from ptok.pictures import Picture
 from ptok.replies import Reply
@@ -84,9 +85,9 @@ class Run:
 
     @classmethod
     def open(cls, folder: RunFolder, weights: str = "live", overrides: Sequence[str] = ()) -> Run:
-        folder.read_manifest()
+        origins = Origins(folder.path, folder.read_manifest())
         checkpoints.chosen(folder, weights)  # before a start that was cut short misses its config
-        job = Job(folder.config, overrides)
+        job = Job(folder.config, overrides, origins)
         for name, path in folder.tokenizers(job).items():
             job.tokens[name].tokenizer.load(path)
         if Vocabulary(job.tokens, job.backbone).ids != read_json(folder.vocabulary):
@@ -291,7 +292,7 @@ def load(run: str | Path, weights: str = "live", overrides: Sequence[str] = ()) 
         raise InputError(f"{run} is a base model, and has no '{weights}' weights.")
     export = read_export(path)
     sections = export["config"] if export else family(str(run)).load().presets
-    job = Job({"model": str(run), **sections}, overrides)
+    job = Job({"model": str(run), **sections}, overrides, Origins(path, export))
     if export:  # the rows past these are the new tokens' again
         job.backbone.table_size, job.backbone.text_size = export["base"], export["text_size"]
     for token in job.tokens.values():

@@ -76,10 +76,10 @@ class TokenOptions(Options):
     prefix: str | None = Field(default=None, pattern=r"^\w+$")  # respells the tokens as <PREFIX_n>
     weight: NonNegativeFloat = 1.0  # of this type's codes in the loss
     reconstruction: NonNegativeFloat = 0  # the weight of AURORA's Eq. 2
-    features: bool = True
-    soft_targets: bool = True
+    features: bool = True  # similar codes get similar rows
+    soft_targets: bool = True  # near misses get some credit
     decoys: float = Field(default=0, ge=0, le=1)  # the share of lone spans fed another's codes
-    saved: ConfigPath | None = None  # a fitted tokenizer
+    saved: ConfigPath | None = None  # a fitted tokenizer, as `ptok fit` writes it
 
 
 class PerceptionToken(Part, ABC):

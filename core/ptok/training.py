@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ptok import checkpoints, overlap, ranks, validation
-from ptok.cache import digest
+from ptok.cache import digest, model_digest
 from ptok.config import ConfigLike
 from ptok.console import note
 from ptok.curriculum import Curriculum
@@ -77,8 +77,11 @@ def _train(job: Job, folder: RunFolder) -> Run:
     curriculum = Curriculum(job.tasks, by_task, job.schedule, options, totals)
     fitted = ranks.on_main(lambda: {n: p for n, p in folder.tokenizers(job).items() if p.exists()})
     encoder.fit(examples, fitted)
+    identities = list(map(_identity, examples))
     facts = {
-        "examples": digest(job.backbone.fingerprint, list(map(_identity, examples))),
+        "inputs": digest(model_digest(job.config.model), identities),
+        # For manifests without `inputs`. This one also changes when a backbone gains an option.
+        "examples": digest(job.backbone.fingerprint, identities),
         "longest_response": max(response for pairs in lengths.values() for _, response in pairs),
         "data": dataset.summary(),
     }

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 import ptok
 from ptok_vlms.chat import Chat
 from ptok_vlms.saving import save_model
+from ptok_vlms.tiny import FAMILY_OF, save_tiny_model
 
 _Pictures = Sequence[tuple[Tensor, ptok.Block, ptok.Features]]
 
@@ -40,6 +41,10 @@ class TransformersBackbone(ptok.Backbone):
         config, _ = transformers.PreTrainedConfig.get_config_dict(model)
         # LLaVA's own repository uses transformers' model type for another layout.
         return config.get("model_type") in cls.model_types and "vision_config" in config
+
+    @classmethod
+    def save_tiny(cls, folder: Path) -> str:
+        return save_tiny_model(folder, FAMILY_OF[cls.model_types[0]], max_position_embeddings=4096)
 
     @abstractmethod
     def picture_settings(self) -> dict[str, Any]:

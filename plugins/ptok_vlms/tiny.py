@@ -9,7 +9,13 @@ import tokenizers
 import torch
 import transformers
 
-FAMILIES = ("smolvlm", "llava", "qwen2.5-vl", "qwen3-vl")
+FAMILY_OF = {
+    "idefics3": "smolvlm",
+    "llava": "llava",
+    "qwen2_5_vl": "qwen2.5-vl",
+    "qwen3_vl": "qwen3-vl",
+}  # by transformers' model type
+FAMILIES = tuple(FAMILY_OF.values())
 
 _CORPUS = (
     "User: Assistant: How many chairs tables lamps are there? Locate the boxes. Estimate the depth "

@@ -143,7 +143,7 @@ def test_discovery_and_help_import_nothing_heavy():
     code = "import sys, ptok.cli; ptok.cli.application(); print(*sys.modules)"
     loaded = set(python(code).stdout.split())
     assert "ptok_depth" in loaded
-    assert not loaded & {"torch", "transformers", "numpy"}
+    assert not loaded & {"torch", "transformers", "numpy", "pydantic"}
 
 
 def test_every_export_and_every_registered_part_loads():

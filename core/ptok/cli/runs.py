@@ -1,64 +1,22 @@
-"""The `ptok` command: a thin layer over the Python API."""
+"""The commands that plan, train, use and export runs."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import ptok
+from ptok.cli.shared import (
+    ConfigFile,
+    Constrained,
+    Json,
+    Overrides,
+    RunOrModel,
+    Settings,
+    Weights,
+    show_fields,
+)
 from ptok.console import note, run_command, show_results, show_table
-from ptok.files import read_bytes
-from ptok.registry import KINDS
-
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
-ConfigFile = Annotated[Path, typer.Argument(help="A YAML config.")]
-Overrides = Annotated[
-    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=2.")
-]
-RunOrModel = Annotated[str, typer.Argument(help="A run folder, an export or a base model.")]
-Weights = Annotated[str, typer.Option(help="live, ema, or best by validation loss.")]
-Constrained = Annotated[
-    bool | None,
-    typer.Option(
-        "--constrained/--unconstrained",
-        help="Hold spans to their grammar; as in the config by default.",
-    ),
-]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change the config for this use. Repeatable."),
-]
-TokenOrFolder = Annotated[str, typer.Argument(help="A token type, or a saved tokenizer's folder.")]
-
-
-def plugins(as_json: Json = False) -> None:
-    """List what is installed, and which distribution gives it."""
-    columns = ("kind", "name", "distribution", "summary")
-
-    def work() -> dict[str, Any]:
-        entries = [entry for kind in KINDS for entry in ptok.plugins().of_kind(kind)]
-        parts = [{column: getattr(entry, column) for column in columns} for entry in entries]
-        return {"parts": parts, "broken": ptok.plugins().broken}
-
-    def show(found: dict[str, Any]) -> None:
-        show_table(columns, (list(part.values()) for part in found["parts"]))
-        show_table(("broken plugin", "error"), found["broken"].items())
-
-    run_command(work, show, as_json)
-
-
-def init(recipe: Annotated[str | None, typer.Argument()] = None) -> None:
-    """Print a commented config. Without a name, list the recipes."""
-    if recipe is None:
-        show_table(
-            ("recipe", "summary"), ((e.name, e.summary) for e in ptok.plugins().of_kind("recipe"))
-        )
-    else:
-        run_command(
-            lambda: ptok.plugins().find("recipe", recipe).load().read_text(encoding="utf-8"),
-            lambda text: print(text, end=""),
-        )
 
 
 def _show_plan(plan: dict[str, Any]) -> None:
@@ -231,49 +189,6 @@ def compare(
     run_command(lambda: ptok.compare(runs), show, as_json)
 
 
-def fit(
-    config: ConfigFile,
-    token: Annotated[str, typer.Argument(help="A name in the config's tokens.")],
-    out: Annotated[Path, typer.Option(help="The tokenizer's folder.")],
-    overrides: Overrides = None,
-    as_json: Json = False,
-) -> None:
-    """Fit one tokenizer alone."""
-    run_command(lambda: ptok.fit(config, token, out, overrides or ()), _show_fields, as_json)
-
-
-def encode(token: TokenOrFolder, files: list[Path], as_json: Json = False) -> None:
-    """Print each file's span, one a line."""
-    run_command(lambda: ptok.encode(token, files), _show_lines, as_json)
-
-
-def decode(
-    token: TokenOrFolder,
-    file: Annotated[Path, typer.Argument(help="One span a line; - is stdin.", allow_dash=True)],
-    out: Annotated[Path, typer.Option(help="Line N, from 0, becomes N.png and N.npy here.")],
-    as_json: Json = False,
-) -> None:
-    """Turn spans back into pictures and values."""
-
-    def work() -> list[str]:
-        data = sys.stdin.buffer.read() if str(file) == "-" else read_bytes(file)
-        lines = data.decode("utf-8-sig", "replace").splitlines()
-        return [str(path) for path in ptok.decode(token, lines, out)]
-
-    run_command(work, _show_lines, as_json)
-
-
-def data(
-    config: ConfigFile,
-    out: Annotated[Path, typer.Option(help="The folder to write.")],
-    overrides: Overrides = None,
-    format: Annotated[str, typer.Option(help="llava, or ipt for IPT's parquet.")] = "llava",
-    as_json: Json = False,
-) -> None:
-    """Write the examples as LLaVA JSON, with a page to browse them."""
-    run_command(lambda: ptok.data(config, out, overrides or (), format), _show_fields, as_json)
-
-
 def export(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
     out: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write.")],
@@ -284,38 +199,4 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a merged model that plain transformers loads."""
-    run_command(lambda: ptok.export(run, out, weights, precision), _show_fields, as_json)
-
-
-def _show_fields(found: dict[str, Any]) -> None:
-    show_table(list(found), [found.values()])
-
-
-def _show_lines(lines: list[str]) -> None:
-    print(*lines, sep="\n")
-
-
-def application() -> typer.Typer:
-    app = typer.Typer(
-        help="Teach vision-language models to reason with perception tokens.",
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-    )
-    commands = (plugins, init, check, train, ask, score, compare, fit, encode, decode, data, export)
-    own: dict[str, Any] = {command.__name__: command for command in commands} | {"eval": evaluate}
-    for name, command in own.items():
-        app.command(name)(command)
-    for name in dict.fromkeys(entry.name for entry in ptok.plugins().of_kind("command")):
-        try:
-            entry = ptok.plugins().find("command", name)
-            if name in own:
-                raise ptok.InputError(f"The command '{name}' of {entry.owner} is ptok's own.")
-            app.command(name)(entry.load())
-        except ptok.InputError as error:
-            note(str(error))
-    return app
-
-
-def main() -> None:
-    application()(prog_name="ptok")
+    run_command(lambda: ptok.export(run, out, weights, precision), show_fields, as_json)
