@@ -23,7 +23,7 @@ def _type(schema: Schema) -> str:
         return f"[{', '.join(map(_type, schema['prefixItems']))}]"
     if "items" in schema:
         return f"[{_type(schema['items'])}, ...]"
-    word = schema.get("format") or schema.get("type", "any")
+    word: str = schema.get("format") or schema.get("type", "any")
     bounds = [f"{sign} {schema[key]:g}" for key, sign in _BOUNDS.items() if key in schema]
     return " ".join([_WORDS.get(word, word), *bounds])
 

@@ -89,7 +89,7 @@ class Grid(Representation):
     def turn(self, value: np.ndarray, turn: Image.Transpose) -> np.ndarray:
         """Moves the pixels. Where values are directions, also give them to `turn_vectors`."""
         planes = np.atleast_3d(np.asarray(value, np.float32)).transpose(2, 0, 1)
-        turned = np.stack([Image.fromarray(plane).transpose(turn) for plane in planes], -1)
+        turned = np.stack([np.asarray(Image.fromarray(p).transpose(turn)) for p in planes], -1)
         return turned if value.ndim == 3 else turned[..., 0]
 
     def draw(self, value: np.ndarray, image: Image.Image) -> Image.Image:

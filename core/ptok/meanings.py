@@ -22,7 +22,8 @@ def _written(cls: type) -> dict[str, str]:
         source = textwrap.dedent(inspect.getsource(cls))
     except (OSError, TypeError):  # it was made at run time, or in a notebook
         return {}
-    beside, alone = {}, {}
+    beside: dict[int, str] = {}  # by line
+    alone: dict[int, str] = {}
     for token in tokenize.generate_tokens(io.StringIO(source).readline):
         if token.type == tokenize.COMMENT and not token.string.startswith(("# type:", "# noqa")):
             comments = alone if token.line.lstrip().startswith("#") else beside

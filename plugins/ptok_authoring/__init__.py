@@ -5,4 +5,4 @@ import ptok
 
 @ptok.hookimpl
 def ptok_register(registry: ptok.Registry) -> None:
-    pass
+    registry.add("command", "new-plugin", "ptok_authoring.commands:new_plugin", "start a plugin")

@@ -10,7 +10,7 @@ import ptok
 from ptok.testing import ConformanceError, check_token
 
 CHECKS = ["representation", "grammar", "round trip", "determinism", "save and load"]
-CHECKS += ["gradients", "overfitting", "export"]
+CHECKS += ["learning aids", "gradients", "overfitting", "export"]
 SMALL = {"grid": 3, "codes": 48, "width": 16, "size": 32, "fit_steps": 100, "fit_batch": 4}
 
 
@@ -122,27 +122,45 @@ class Floats(ptok.Tokenizer, ptok.Decoder):
         return [span.reshape(2, 2) for span in spans]
 
 
-class Detached(ptok.VectorNetwork):
+class Regression(ptok.VectorNetwork):
     def __init__(self, width):
         super().__init__()
         self.into, self.out = torch.nn.Linear(4, width), torch.nn.Linear(width, 4)
 
     def show(self, span):
-        return self.into(span).detach()
+        return self.into(span)
 
     def draft(self, span, seed):
         return self.show(span * 0), lambda outputs: (self.out(outputs) - span).square().sum()
 
     def sample(self, under, seeds):
-        raise NotImplementedError
+        return self.out(under(["all"])(self.show(torch.zeros(len(seeds), 1, 4)))[0])
 
 
-class Vectors(ptok.ContinuousToken):
-    representation, default_prefix, length = "square", "SQUARE", 1
-    tokenizer = decoder = Floats()
+class Detached(Regression):
+    def show(self, span):
+        return super().show(span).detach()
 
-    def network(self, backbone):
-        return Detached(backbone.embedding.embedding_dim)
+
+class Negated(Regression):
+    def sample(self, under, seeds):
+        return -super().sample(under, seeds)
+
+
+class Unseeded(Regression):
+    def sample(self, under, seeds):
+        return super().sample(under, seeds) + torch.rand(4) / 100
+
+
+def vectors(kind):
+    class Vectors(ptok.ContinuousToken):
+        representation, default_prefix, length = "square", "SQUARE", 1
+        tokenizer = decoder = Floats()
+
+        def network(self, backbone):
+            return kind(backbone.embedding.embedding_dim)
+
+    return Vectors
 
 
 def but(**changes):
@@ -158,9 +176,11 @@ def but(**changes):
         ("round trip", but(coder=Transposed), "`decode` must undo `encode`"),
         ("determinism", but(coder=ScaledByItsBatch), "or on its batch"),
         ("save and load", but(coder=Forgetful), "`save` must write"),
-        ("gradients", but(coder=NoTargets), "`soft_targets` must give"),
-        ("gradients", Vectors, "No gradient reaches vectors.conformance.into.weight"),
-        ("overfitting", but(coder=Contrary), "`merit` must favour"),
+        ("learning aids", but(coder=NoTargets), "`soft_targets` must give"),
+        ("learning aids", but(coder=Contrary), "`merit` must give"),
+        ("gradients", vectors(Detached), "No gradient reaches vectors.conformance.into.weight"),
+        ("overfitting", vectors(Negated), "`sample` must give what the loss"),
+        ("overfitting", vectors(Unseeded), "all chance from `seeds`"),
         ("export", but(grammar=ptok.Grammar((range(16),) * 4, start="<pad>")), "<pad> already"),
     ],
 )
@@ -171,8 +191,15 @@ def test_a_broken_type_is_told_what_to_fix(install, check, token, advice):
         ("token", "broken", token),
     )
     with pytest.raises(ConformanceError, match=advice) as caught:
-        check_token("broken", steps=50)
+        check_token("broken", steps=80)
     assert caught.value.check == check
+
+
+def test_the_types_that_those_were_broken_from_pass(install):
+    parts = ("token", "codes", Sound), ("token", "vectors", vectors(Regression))
+    install(("representation", "square", Square), *parts)
+    assert check_token("codes", steps=80) == CHECKS
+    assert check_token("vectors", steps=80) == CHECKS[:-1]
 
 
 def test_a_family_without_a_tiny_model_is_named():

@@ -122,7 +122,7 @@ def _determinism(subject: Subject) -> None:
     require(all(map(same, values, subject.values)), "`encode` must leave its values as they are.")
     require(
         all(
-            same(token.decoder.decode([s])[0], d, 1e-3)
+            same(token.decoder.decode([s])[0], d, tolerance=1e-3)
             for s, d in zip(spans, subject.decoded, strict=True)
         ),
         "A span decoded to another value the second time, alone. `decode` must not depend on "
@@ -152,10 +152,36 @@ def _save_and_load(subject: Subject) -> None:
     )
 
 
+def _aids(subject: Subject) -> None:
+    token = subject.token
+    if token.continuous or token.in_text:
+        return
+    size, features = token.tokenizer.size, token.features()
+    require(
+        features is None or (features.ndim == 2 and len(features) == size),
+        f"`features` must be a tensor with one row for each of the {size} codes.",
+    )
+    require(features is None or features.isfinite().all(), "`features` must be finite.")
+    codes = torch.arange(size)[:: -(-size // 256)]
+    certain = torch.nn.functional.one_hot(codes, size).float()
+    soft, merit = token.tokenizer.soft_targets(codes), token.tokenizer.merit(certain)
+    for name, scores in (("soft_targets", certain if soft is None else soft), ("merit", merit)):
+        require(
+            scores.shape == certain.shape
+            and torch.allclose(scores[certain.bool()], scores.amax(1), atol=1e-3),
+            f"`{name}` must give each row {size} numbers, none above that of its true code.",
+        )
+    require(
+        soft is None or ((soft.sum(1) - 1).abs() < 1e-3).all(),
+        "`soft_targets` must give distributions, each with a sum of 1.",
+    )
+
+
 CHECKS = {
     "representation": _representation,
     "grammar": _grammar,
     "round trip": _round_trip,
     "determinism": _determinism,
     "save and load": _save_and_load,
+    "learning aids": _aids,
 }

@@ -47,7 +47,7 @@ def checking(token: str, check: str) -> Iterator[None]:
         raise ConformanceError(message, check) from (None if known else error)
 
 
-def same(a: Any, b: Any, tolerance: float = 1e-5) -> bool:
+def same(a: Any, b: Any, *, tolerance: float = 1e-5) -> bool:
     """For values, spans and features alike."""
     if a is None or b is None:
         return a is b

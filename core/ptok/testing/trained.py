@@ -79,7 +79,8 @@ class Trial:
         self._config = {
             "model": model,
             "precision": "fp32",
-            "tokens": {_NAME: subject.spec | saved},
+            # Soft targets and `merit` pick among look-alike codes, and have a check of their own.
+            "tokens": {_NAME: subject.spec | saved | {"soft_targets": False}},
             "data": {_NAME: {"type": _NAME, "holdout": 0}},
             "tasks": [{"type": _NAME}],
             "train": {"max_steps": steps, "batch_size": 2, "lr": 5e-3, "rows_lr": 5e-2}
@@ -92,24 +93,7 @@ class Trial:
     def can_export(self) -> bool:
         return not self._subject.token.why_no_export
 
-    def _hints(self) -> None:
-        token = self._subject.token
-        size, features = token.tokenizer.size, token.features()
-        require(
-            features is None or (features.ndim == 2 and len(features) == size),
-            f"`features` must be a tensor with one row for each of the {size} codes.",
-        )
-        require(features is None or features.isfinite().all(), "`features` must be finite.")
-        soft = token.tokenizer.soft_targets(codes := torch.arange(size)[:: -(-size // 256)])
-        require(
-            soft is None
-            or (soft.shape == (len(codes), size) and ((soft.sum(1) - 1).abs() < 1e-3).all()),
-            f"`soft_targets` must give each code a distribution over all {size}, with a sum of 1.",
-        )
-
     def gradients(self) -> None:
-        if not (self._subject.token.continuous or self._subject.token.in_text):
-            self._hints()
         job = Job(self._config)
         job.check_trainable()
         examples, encoder = Dataset(job).training()[_NAME], Encoder(job)
@@ -135,7 +119,7 @@ class Trial:
 
     def _ask(self, folder: Path) -> list[Answer]:
         run = load(folder)
-        return [run.ask(_picture(colour), colour) for colour in _COLOURS]
+        return [run.ask(_picture(colour), colour, temperature=0.01) for colour in _COLOURS]
 
     def overfitting(self) -> None:
         subject, distance = self._subject, self._subject.representation.distance
@@ -145,7 +129,7 @@ class Trial:
             "`sample` must give what the loss of `draft` teaches, in the units of `encode`, from "
             "parameters and buffers alone"
             if subject.token.continuous
-            else "`soft_targets` and `merit` must favour the true code"
+            else "`features` must tell codes apart, in rows about 1 long"
         )
         fix += ". A long span may need more `steps`, or smaller options."
         for reply, wanted in zip(self._replies, self._wanted, strict=True):
@@ -168,15 +152,9 @@ class Trial:
 
     def export(self) -> None:
         export(self._folder, out := self._subject.scratch / "export")
-        distance = self._subject.representation.distance
         for theirs, ours in zip(self._ask(out), self._replies, strict=True):
-            pairs = zip(theirs.thoughts, ours.thoughts, strict=False)
             require(
-                len(theirs.thoughts) == len(ours.thoughts)
-                # Merging rounds, and so may tip a tie between two codes that are alike.
-                and all(
-                    distance(a.value, b.value) <= 0.05 * distance(*self._wanted) for a, b in pairs
-                ),
+                theirs.text == ours.text,
                 f"The export writes {theirs.text[:200]!r}, and the run {ours.text[:200]!r}. If the "
                 "type cannot work in the model's own library, say so in `why_no_export`.",
             )
