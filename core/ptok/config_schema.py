@@ -57,7 +57,7 @@ def _section(kind: str) -> Schema:
 
 
 def _typed(kind: str) -> Schema:
-    return _section(kind) | {"required": ["type"]}
+    return _section(kind) | {"type": "object", "required": ["type"]}
 
 
 def _part(entry: Entry) -> Schema:
@@ -69,13 +69,12 @@ def _part(entry: Entry) -> Schema:
 
 
 def _by_type(parts: Mapping[str, Schema]) -> Schema:
+    def named(name: str) -> Schema:
+        return {"type": "object", "properties": {"type": {"const": name}}, "required": ["type"]}
+
     return {
-        "type": "object",
         "properties": {"type": {"enum": list(parts)}},
-        "allOf": [
-            {"if": {"properties": {"type": {"const": name}}, "required": ["type"]}, "then": part}
-            for name, part in parts.items()
-        ],
+        "allOf": [{"if": named(name), "then": part} for name, part in parts.items()],
     }
 
 
@@ -99,10 +98,13 @@ def schema() -> Schema:
     keys["tasks"]["items"] = _typed("task")
     keys["curriculum"] |= untyped("schedule", parts["schedule"]["linear"])
     keys["backbone"] |= untyped("backbone", *parts["backbone"].values())
-    benchmark = untyped("benchmark", {"required": ["path"]})
+    benchmark = untyped("benchmark", {"required": ["path"]}) | {"type": "object"}
     keys["eval"]["properties"]["benchmarks"]["items"] = {"anyOf": [{"type": "string"}, benchmark]}
     bottleneck = keys["reasoning"]["properties"]["bottleneck"]
     bottleneck |= {"type": ["string", "boolean"], "enum": [*bottleneck["enum"], True, False]}
+    for section in keys.values():
+        if section["type"] in ("object", "array"):  # all of its lines may be commented out
+            section["type"] = [section["type"], "null"]
     return {
         "$schema": GenerateJsonSchema.schema_dialect,
         **made,

@@ -35,7 +35,7 @@ def fit(
     if not kind.tokenizer.learned or kind.options.saved:
         raise InputError(f"tokens.{token} has nothing to fit: it is fixed, or names a saved one.")
     require_empty(Path(out))
-    job.tasks = [task for task in job.tasks if task.token == token]
+    job.tasks = [task for task in job.tasks if token in task.tokens]
     with ranks.joined():
         examples = [example for group in Dataset(job).training().values() for example in group]
         kind.tokenizer.load(fit_tokenizer(job, token, span_values(examples, token)))

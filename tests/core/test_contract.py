@@ -207,6 +207,7 @@ def test_the_schema_takes_every_recipe_and_a_resolved_config(validator, tiny):
         validator.validate(yaml.safe_load(entry.load().read_text()))
     validator.validate(Job(rooms_config(tiny, reasoning={"bottleneck": True})).resolved())
     validator.validate(rooms_config(tiny, reasoning={"bottleneck": True}, curriculum={"end": 0}))
+    validator.validate({"model": "a", "train": None, "curriculum": None, "tasks": None})
     assert "a span has grid x grid codes" in json.dumps(validator.schema)
 
 
@@ -216,6 +217,7 @@ def test_the_schema_takes_every_recipe_and_a_resolved_config(validator, tiny):
         {"modle": "a"},
         {"train": {"lora": {"rank": 0}}},
         {"tokens": {"a": {}}},
+        {"tokens": {"a": "box-pixels"}},
         {"tokens": {"a": {"type": "counting"}}},
         {"tokens": {"a b": {"type": "box-pixels"}}},
         {"tokens": {"a": {"type": "box-pixels", "grid": 3}}},

@@ -181,6 +181,25 @@ def test_normals_are_read_from_pictures_and_arrays(installed, tmp_path):
             kind.read(tmp_path / "wrong.npy")
 
 
+def test_a_tokenizer_is_fitted_on_a_tables_files_and_spells_them(installed, tiny, tmp_path):
+    for n in range(2):
+        noise(24, 16, n).save(tmp_path / f"{n}.png")
+        np.save(tmp_path / f"{n}.npy", normals_of(np.random.default_rng(n).random((16, 24))))
+    (tmp_path / "rows.csv").write_text("image,normals,again\n0.png,0.npy,0.npy\n1.png,1.npy,1.npy")
+    token = {"type": "normals-vqvae", "grid": 2, "fit_steps": 2}
+    config = {
+        "model": tiny,
+        "tokens": {"normals": token, "again": token | {"prefix": "AGAIN"}},
+        "data": {"mine": {"type": "questions", "file": tmp_path / "rows.csv", "holdout": 0}},
+        "tasks": [{"type": "custom"}],
+    }
+    ptok.fit(config, "normals", tmp_path / "fitted")
+    spans = ptok.encode(tmp_path / "fitted", [tmp_path / "0.npy"])
+    ptok.decode(tmp_path / "fitted", spans, tmp_path / "back")
+    lengths = np.linalg.norm(np.load(tmp_path / "back/0.npy"), axis=-1)
+    np.testing.assert_allclose(lengths, np.ones((320, 320)), atol=1e-4)
+
+
 def test_a_rooms_floor_faces_up(installed):
     (record,) = ptok.create("source", {"type": "rooms", "limit": 1, "size": 64}).records()
     (normals,) = ptok.create("specialist", {"type": "room-normals", "size": 64}).label([record])

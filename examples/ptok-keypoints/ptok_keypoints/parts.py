@@ -1,3 +1,5 @@
+"""The representation, its token type, a reader of COCO's JSON, and a task."""
+
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -100,7 +102,7 @@ class People(ptok.Source):
         found = {n: ptok.parse_row(_Person, row, f"{path}, id {n}") for n, row in rows.items()}
         least = options.min_keypoints
         seen = [n for n in found if np.count_nonzero(found[n].keypoints[2::3]) >= least]
-        names, kind, records = seen[: options.limit], Keypoints(None), []
+        names, kind, records = self.sample(seen, options.limit), Keypoints(None), []
         pictures = ptok.read_pictures([options.images / found[n].file_name for n in names])
         for name, picture in zip(names, pictures, strict=True):
             turn = picture.turn_for((found[name].width, found[name].height), options.frame)
