@@ -68,8 +68,7 @@ def write_project(folder: Path, kind: str) -> dict[str, Any]:
     }
     made = {"name": name, "distribution": f"ptok-{name}", "module": module, "kind": kind}
     fields = {"prefix": prefix, "api": ptok.API_VERSION, "version": version("perception-tokens")}
-    # YAML would read `no` or `360` as something other than a name.
-    fields["key"] = name if yaml.safe_load(name) == name else f'"{name}"'
+    fields["key"] = yaml.safe_dump(name).split()[0]  # in quotes if it is such as `no` or `360`
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("ptok_authoring"),
         undefined=jinja2.StrictUndefined,

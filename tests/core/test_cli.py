@@ -182,7 +182,8 @@ def test_users_text_stays_text_in_the_prompt_and_the_report(config):
 def test_every_recipe_is_a_valid_config(tmp_path):
     recipes = ptok.plugins().of_kind("recipe")
     assert all(entry.name in run("init").stdout for entry in recipes)
-    for entry in recipes:
+    # Those on BAGEL open their model, so test_bagel.py runs them, on a tiny one.
+    for entry in (entry for entry in recipes if entry.plugin != "bagel"):
         (tmp_path / "recipe.yaml").write_text(run("init", entry.name).stdout)
         # The VQGAN that one of them names is a download.
         overrides = ["tokens.view.saved=null"] * (entry.name == "ipt-discrete")

@@ -26,7 +26,7 @@ SMALL = {"grid": 3, "codes": 48, "width": 16, "size": 32, "fit_steps": 100, "fit
 )
 def test_the_first_party_types_pass(name, options, backbone):
     assert check_token(name, options, backbone=backbone) == CHECKS
-    assert not [entry for entry in ptok.plugins().entries if entry.name == "conformance"]
+    assert not [entry for entry in ptok.plugins().entries if entry.name == "_tested"]
 
 
 def test_vae_latents_pass_with_a_tiny_autoencoder(tmp_path):
@@ -178,7 +178,7 @@ def but(**changes):
         ("save and load", but(coder=Forgetful), "`save` must write"),
         ("learning aids", but(coder=NoTargets), "`soft_targets` must give"),
         ("learning aids", but(coder=Contrary), "`merit` must give"),
-        ("gradients", vectors(Detached), "No gradient reaches vectors.conformance.into.weight"),
+        ("gradients", vectors(Detached), "No gradient reaches vectors._tested.into.weight"),
         ("overfitting", vectors(Negated), "`sample` must give what the loss"),
         ("overfitting", vectors(Unseeded), "all chance from `seeds`"),
         ("export", but(grammar=ptok.Grammar((range(16),) * 4, start="<pad>")), "<pad> already"),

@@ -31,7 +31,7 @@ from ptok.tasks import CurriculumTask
 from ptok.testing.subject import Subject, require, same
 from ptok.training import train
 
-_NAME = "conformance"  # of the plugin, the source, the task and the entry in `tokens`
+_NAME = "_tested"  # of the plugin, the source, the task and the entry in `tokens`
 _COLOURS = ("red", "blue")
 
 
