@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from PIL import Image
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
 from ptok.backbone import Backbone
@@ -58,6 +58,7 @@ class Dropout:
 
 class ContinuousOptions(TokenOptions):
     rounds: NonNegativeInt = 1  # the most spans of this type in a reply
+    decoys: float = Field(default=0, ge=0, le=0)  # these need codes
 
 
 class ContinuousToken(PerceptionToken):

@@ -8,7 +8,7 @@ from typing import Any
 
 from ptok.answers import is_right
 from ptok.backbone import Turn
-from ptok.cache import Lazy
+from ptok.cache import Lazy, digest
 from ptok.pictures import Picture
 
 
@@ -36,6 +36,12 @@ class Example:
     def parts(self) -> tuple[str | Picture | Span, ...]:
         earlier = (part for turn in self.history for part in turn.parts)
         return (*earlier, *self.prompt, *self.response)
+
+    @property
+    def key(self) -> str:
+        """Changes with any of its parts."""
+        parts = (p.value if isinstance(p, Span) else p for p in self.parts)
+        return digest([part if isinstance(part, str) else part.key for part in parts])
 
     @property
     def pictures(self) -> tuple[Picture, ...]:

@@ -41,12 +41,10 @@ class FlexAttention:
         self._mask = block_mask(first, last)
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
-        width = q.shape[-1]
+        width, q, k, v = q.shape[-1], q[None], k[None], v[None]
         if width < _NARROWEST:
             q, k, v = (torch.nn.functional.pad(x, (0, _NARROWEST - width)) for x in (q, k, v))
-        out = _compiled(
-            q[None], k[None], v[None], block_mask=self._mask, scale=scale, enable_gqa=True
-        )
+        out = _compiled(q, k, v, block_mask=self._mask, scale=scale, enable_gqa=True)
         return out[0, ..., :width].transpose(0, 1)
 
 

@@ -24,8 +24,9 @@ from ptok.vocabulary import Vocabulary
 FORMAT = 2
 _LOCK = ".lock"
 # These change how the work is done, but not the weights; a run may resume with other values.
-_HOW = "devices parallel row_tokens gradient_checkpointing save_every keep validate_every trackers"
-_FREE = ("cache.", "eval.batch_size", *(f"train.{key}" for key in _HOW.split()))
+_HOW = "devices parallel row_tokens gradient_checkpointing compile"
+_HOW += " save_every keep validate_every trackers"
+_FREE = ("cache.", "eval.batch_size", "eval.compile", *(f"train.{key}" for key in _HOW.split()))
 
 
 def _flatten(value: Any, key: str = "") -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import repeat
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -11,7 +12,6 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
-from scipy.ndimage import distance_transform_edt
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -54,11 +54,20 @@ class GridVQ(Tokenizer, Decoder):
 
     learned = True
     shape: ClassVar[tuple[str, ...]] = ("codes", "grid", "size", "width")  # the options it saves
-    network: GridNetwork
 
     def __init__(self, options: GridVQOptions, channels: int = 1) -> None:
         self.options, self.channels, self.size = options, channels, options.codes
         self._statistics: dict[str, float] = {}
+        self._saved: dict[str, Tensor] = {}
+
+    @cached_property
+    def network(self) -> GridNetwork:
+        """Frozen, and built on first use: a plan needs only the shape."""
+        with torch.random.fork_rng(devices=[]):
+            network = self.build().to(pick_device()).eval().requires_grad_(False)
+        if self._saved:
+            network.load_state_dict(self._saved)
+        return network
 
     def build(self) -> GridNetwork:
         return CellNetwork(self.channels, self.size, self.options.width)
@@ -110,6 +119,8 @@ class GridVQ(Tokenizer, Decoder):
         """[channels, side, side] from -1 to 1. A hole takes the nearest valid value."""
         array = np.atleast_3d(np.asarray(value, np.float32))
         if (missing := np.isnan(array).any(-1)).any():
+            from scipy.ndimage import distance_transform_edt  # slow to import
+
             array = array[tuple(distance_transform_edt(missing, None, False, True))]
         return self.resize(torch.tensor(array).permute(2, 0, 1)[None] * 2 - 1, self.side)[0]
 
@@ -202,10 +213,18 @@ class GridVQ(Tokenizer, Decoder):
         cells = F.pixel_unshuffle(grids, self.network.cell).movedim(1, -1).flatten(0, 2)
         uses = codes.flatten().bincount(minlength=self.size)
         sums = torch.zeros(self.size, cells.shape[1]).index_add_(0, codes.flatten(), cells)
-        self.describe(sums / uses.clamp(min=1)[:, None])
+        means = sums / uses.clamp(min=1)[:, None]
+        if not uses.all():  # or they would all look grey, and pass for a good compromise
+            means[uses == 0] = self.alone(self.codebook[uses == 0]).cpu()
+        self.describe(means)
         rebuilt = torch.cat([self.rebuild(part) for part in codes.split(32)])
         mse = F.mse_loss(rebuilt, grids).item() / 4
         self._statistics = {"codes_used": int(uses.count_nonzero()) / self.size, "mse": mse}
+
+    def alone(self, vectors: Tensor) -> Tensor:
+        """For codes that no data shows, the middle cell of a patch that is all that code."""
+        patches = self.network.decoder(vectors[:, :, None, None].expand(-1, -1, 3, 3))
+        return patches.chunk(3, -1)[1].chunk(3, -2)[1].flatten(1)
 
     def describe(self, cells: Tensor) -> None:
         """Set the looks from each code's typical cell, [codes, pixels]."""
@@ -222,11 +241,10 @@ class GridVQ(Tokenizer, Decoder):
         write_tensors(folder / "tokenizer.safetensors", self.network.state_dict())
 
     def reshape(self, shape: dict[str, Any]) -> None:
-        """Take a saved shape in place of the options', and build a frozen network of it."""
+        """Take a saved shape in place of the options'."""
         self.options = parse(type(self.options), dict(self.options) | shape, "tokenizer")
-        self.size = self.options.codes
-        with torch.random.fork_rng(devices=[]):
-            self.network = self.build().to(pick_device()).eval().requires_grad_(False)
+        self.size, self._saved = self.options.codes, {}
+        vars(self).pop("network", None)
 
     def load(self, folder: Path) -> None:
         facts: dict[str, Any] = read_json(folder / "tokenizer.json")
@@ -236,4 +254,4 @@ class GridVQ(Tokenizer, Decoder):
             )
         self.reshape(facts["shape"])
         self._statistics = facts["statistics"]
-        self.network.load_state_dict(read_tensors(folder / "tokenizer.safetensors"))
+        self._saved = read_tensors(folder / "tokenizer.safetensors")

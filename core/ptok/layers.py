@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from ptok.backbone import Backbone
+from ptok.console import note
 
 
 class _Pass:
@@ -44,9 +45,21 @@ def checkpoint_layers(backbone: Backbone) -> None:
 def compile_layers(backbone: Backbone) -> None:
     """The layers share their code, so each shape is compiled once for all of them. A layer whose
     shapes depend on more than the row's length opts out, with `fixed_shapes = False`."""
-    settings = torch._dynamo.config
-    settings.recompile_limit = max(settings.recompile_limit, 32)
-    for layer in backbone.layers:
-        if getattr(layer, "fixed_shapes", True):
-            own = _Pass.of(layer)
-            own.training = torch.compile(own.plain, dynamic=False)
+    from torch._dynamo import config, exc
+    from torch._functorch import config as backward
+
+    config.recompile_limit = max(config.recompile_limit, 32)
+    backward.force_non_lazy_backward_lowering = True  # so that a failure shows where it is caught
+    passes = [_Pass.of(layer) for layer in backbone.layers if getattr(layer, "fixed_shapes", True)]
+
+    def attempt(own: _Pass, compiled: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        try:
+            return compiled(*args, **kwargs)
+        except exc.TorchDynamoException as error:
+            note(f"The layers stay eager, as they do not compile: {str(error)[:200]}")
+            for each in passes:
+                each.training = each.plain
+            return own.plain(*args, **kwargs)
+
+    for own in passes:
+        own.training = partial(attempt, own, torch.compile(own.plain, dynamic=False))

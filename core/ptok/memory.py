@@ -60,15 +60,17 @@ def shapes(job: Job) -> Shapes:
     )
 
 
-def estimate(
-    job: Job, longest: int, devices: int, sharded: bool, new_rows: int = 0
-) -> dict[str, float]:
+def estimate(job: Job, longest: int, devices: int, sharded: bool) -> dict[str, float]:
     """In GB. `longest` is the longest example's tokens. A tower's activations are left out."""
     options, dtype, sizes = job.config.train, pick_dtype(job.config.precision), shapes(job)
     sliced = sizes.frozen_in_layers * (_FOUR_BITS if options.method == "qlora" else dtype.itemsize)
     replicated = dtype.itemsize * sizes.frozen_elsewhere
     adapter = 0 if options.method == "full" else options.lora.rank * sizes.sides
-    trained = adapter + 2 * sizes.width * new_rows + sizes.trained
+    trained = (
+        adapter
+        + 2 * sizes.width * sum(len(token.new_tokens()) for token in job.tokens.values())
+        + sizes.trained
+    )
     # In fp32: the weights, their gradients, one moment for Muon and two for AdamW, and the average.
     copies = 4 * trained - adapter * (options.optimizer == "muon") + trained * bool(options.ema)
     parts = devices if sharded else 1

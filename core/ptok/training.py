@@ -16,7 +16,6 @@ from ptok.devices import device_count
 from ptok.encoder import Encoder
 from ptok.errors import explained
 from ptok.evaluation import measure
-from ptok.examples import Example, Span
 from ptok.folder import RunFolder
 from ptok.job import Job
 from ptok.launch import launch
@@ -26,13 +25,6 @@ from ptok.model import Model
 from ptok.questions import from_benchmark, held_out
 from ptok.run import Run
 from ptok.trainer import Trainer
-
-
-def _identity(example: Example) -> str:
-    parts = example.parts
-    return digest(
-        [p if isinstance(p, str) else p.value.key if isinstance(p, Span) else p.key for p in parts]
-    )
 
 
 def train(config: ConfigLike, overrides: Sequence[str] = (), out: str | Path | None = None) -> Run:
@@ -77,7 +69,7 @@ def _train(job: Job, folder: RunFolder) -> Run:
     curriculum = Curriculum(job.tasks, by_task, job.schedule, options, totals)
     fitted = ranks.on_main(lambda: {n: p for n, p in folder.tokenizers(job).items() if p.exists()})
     encoder.fit(examples, fitted)
-    identities = list(map(_identity, examples))
+    identities = [example.key for example in examples]
     facts = {
         "inputs": digest(model_digest(job.config.model), identities),
         # For manifests without `inputs`. This one also changes when a backbone gains an option.

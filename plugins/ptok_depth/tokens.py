@@ -68,9 +68,7 @@ class DepthVQ(ptok.GridVQ):
             self.network.take(weights)
         except (KeyError, RuntimeError, ValueError):
             raise ptok.InputError(f"{file} is not a checkpoint of AURORA's VQVAE.") from None
-        # No data comes with it, so a code looks like the middle of a patch that is all that code.
-        patches = self.network.decoder(self.codebook[:, :, None, None].expand(-1, -1, 3, 3))
-        self.describe(patches.chunk(3, -1)[1].chunk(3, -2)[1].flatten(1))
+        self.describe(self.alone(self.codebook))  # no data comes with it
 
 
 class DepthVQVAE(ptok.PerceptionToken):

@@ -5,14 +5,13 @@ from __future__ import annotations
 import io
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 import ptok
-from ptok_scenes.furniture import BUILDERS
-from ptok_scenes.room import Room
 from ptok_scenes.views import cached, nearness
 
 _DRAWN_BY = ("shapes.py", "furniture.py", "scene.py", "render.py", "room.py", "source.py")
@@ -40,13 +39,21 @@ class Rooms(ptok.Source):
         ]
         for record, each in zip(records, seeds, strict=True):
             record.values["scene"] = ptok.Lazy(
-                ptok.digest("scene", code, each), partial(Room, each)
+                ptok.digest("scene", code, each), partial(_room, each)
             )
         return records
 
 
+def _room(seed: tuple[int, int]) -> Any:
+    from ptok_scenes.room import Room  # slow to import, and not needed once the views are cached
+
+    return Room(seed)
+
+
 def _render(key: str, seed: tuple[int, int], size: int) -> dict[str, bytes]:
-    room = Room(seed)
+    from ptok_scenes.furniture import BUILDERS
+
+    room = _room(seed)
     view = room.render(room.camera, size)
     seen = [i for i in np.unique(view.instances) if i >= 0]
     boxes = []
@@ -61,6 +68,7 @@ def _render(key: str, seed: tuple[int, int], size: int) -> dict[str, bytes]:
         instances=view.instances.astype(np.int8),
         boxes=np.array(boxes).reshape(-1, 4) / size,
         categories=np.array([room.items[i].category for i in seen], str),
+        kinds=np.array(list(BUILDERS)),
         key=ptok.digest(view.colour, depth),
     )
     return {key: file.getvalue()}
@@ -72,8 +80,9 @@ def _read(path: Path, name: str) -> np.ndarray:
 
 
 def _objects(path: Path) -> dict[str, np.ndarray]:
-    boxes, categories = _read(path, "boxes"), _read(path, "categories")
-    return {name: boxes[categories == name] for name in BUILDERS}
+    with np.load(path) as file:
+        boxes, categories = file["boxes"], file["categories"]
+        return {name: boxes[categories == name] for name in file["kinds"].tolist()}
 
 
 def _record(name: str, path: Path, size: int) -> ptok.Record:

@@ -13,6 +13,7 @@ from ptok import flex, stepping
 from ptok.decoding import Engine, Request
 from ptok.packing import pack
 from ptok.trainer import Trainer
+from ptok_vlms.tiny import save_tiny_model
 from support import prepare, rooms_config
 
 CUDA = torch.cuda.is_available()
@@ -107,14 +108,28 @@ def gradients(name, **train):
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])
-def test_compiled_layers_share_a_few_shapes_and_change_nothing(tiny, monkeypatch, checkpointing):
+def test_compiled_layers_share_a_few_shapes_and_change_nothing(
+    tmp_path, monkeypatch, checkpointing
+):
+    tiny = save_tiny_model(tmp_path, num_hidden_layers=6)
     wanted = gradients(tiny, compile=False)
     torch._dynamo.reset()
     counter = CompileCounterWithBackend("inductor" if CUDA else "aot_eager")
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter, fullgraph=True))
     found = gradients(tiny, compile=True, gradient_checkpointing=checkpointing)
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-3)
-    assert 1 <= counter.frame_count <= 4
+    assert 1 <= counter.frame_count < 6
+
+
+def test_layers_that_do_not_compile_stay_eager(tiny, monkeypatch, capsys):
+    def broken(*arguments):
+        raise RuntimeError("no compiler")
+
+    torch._dynamo.reset()
+    wanted = gradients(tiny, compile=False)
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=broken))
+    torch.testing.assert_close(gradients(tiny, compile=True), wanted, atol=1e-4, rtol=1e-3)
+    assert capsys.readouterr().err.count("stay eager") == 1
 
 
 def test_fp8_weights_stay_close_to_bf16(tiny):
