@@ -28,14 +28,14 @@ def _type(schema: Schema) -> str:
     return " ".join([_WORDS.get(word, word), *bounds])
 
 
-def _options(cls: type[Options], within: str = "") -> Iterator[dict[str, Any]]:
+def options_of(cls: type[Options], within: str = "") -> Iterator[dict[str, Any]]:
     """The class's own come first, and then those that every part of its kind has."""
     schemas, defaults = options_schema(cls)["properties"], cls.model_construct()
     values = defaults.model_dump(mode="json", warnings=False)
     order = [name for each in cls.__mro__ for name in vars(each).get("__annotations__", ())]
     for name in sorted(schemas.keys() & set(order), key=order.index):
         if isinstance(section := getattr(defaults, name, None), Options):
-            for row in _options(type(section), f"{within}{name}."):
+            for row in options_of(type(section), f"{within}{name}."):
                 key = row["name"].removeprefix(f"{within}{name}.")
                 yield row | {"default": values[name].get(key, row["default"])}
             continue
@@ -52,7 +52,7 @@ def _describe(entry: Entry) -> dict[str, Any]:
     target = entry.load()
     is_part = isinstance(target, type) and issubclass(target, Part)
     facts = {key: getattr(entry, key) for key in ("kind", "name", "distribution", "summary")}
-    return facts | {"options": list(_options(target.options_class())) if is_part else []}
+    return facts | {"options": list(options_of(target.options_class())) if is_part else []}
 
 
 def describe(name: str) -> list[dict[str, Any]]:

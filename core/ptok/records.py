@@ -51,8 +51,9 @@ class Record:
 
 
 class SourceOptions(Options):
-    limit: PositiveInt | None = None
-    holdout: float = Field(default=0.1, ge=0)
+    limit: PositiveInt | None = None  # records; a fixed random draw
+    holdout: float = Field(default=0.1, ge=0)  # a share of the images, or from 1 up their number
+    # teachers that label the images
     specialists: list[dict[str, Any]] = Field(default_factory=list)
 
     @field_validator("holdout")

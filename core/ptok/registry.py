@@ -36,7 +36,7 @@ hookimpl = pluggy.HookimplMarker("ptok")
 _log = logging.getLogger("ptok")
 
 
-class _Hooks:
+class Hooks:
     @pluggy.HookspecMarker("ptok")
     def ptok_register(self, registry: Registry) -> None:
         """Call `registry.add` once for each part that the plugin gives."""
@@ -117,7 +117,7 @@ class Plugins:
         _check_api(plugin)
         # A manager of its own ties each part to its plugin, and keeps a failure to that plugin.
         manager = pluggy.PluginManager("ptok")
-        manager.add_hookspecs(_Hooks)
+        manager.add_hookspecs(Hooks)
         manager.register(plugin)
         manager.check_pending()
         if not manager.hook.ptok_register.get_hookimpls():

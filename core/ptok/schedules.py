@@ -35,8 +35,9 @@ def _normalised(weights: Mix) -> dict[str, float]:
 
 
 class LinearOptions(Options):
+    # the easiest mode's share in the first of ten stages
     start: float = Field(default=1.0, ge=0, le=1)
-    end: float = Field(default=0.1, ge=0, le=1)
+    end: float = Field(default=0.1, ge=0, le=1)  # and in the last
 
 
 class Linear(Schedule):
@@ -50,6 +51,7 @@ class Linear(Schedule):
 
 
 class SoftmaxOptions(Options):
+    # tau in AURORA's Eq. 3, with difficulty 0 for `atomic` and 1 for the other modes
     temperature: PositiveFloat = 0.25
     # As printed, a positive lambda moves toward the easy modes. The paper's prose moves toward
     # the hard ones, which is what a negative lambda does.
@@ -86,7 +88,7 @@ class _Mixes(Schedule):
 
 
 class FixedOptions(Options):
-    mix: dict[str, NonNegativeFloat]
+    mix: dict[str, NonNegativeFloat]  # weights by mode, such as {atomic: 2, cot: 1, direct: 1}
 
 
 class Fixed(_Mixes):
@@ -102,6 +104,7 @@ class Stage(FixedOptions):
 
 
 class StagesOptions(Options):
+    # each has a `mix`, and a whole `length` relative to the others'
     stages: list[Stage] = Field(min_length=1)
 
 

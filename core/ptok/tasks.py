@@ -29,6 +29,7 @@ class TaskOptions(Options):
     token: str | None = None  # a name in `tokens`; needed where several fit
     name: str | None = None  # in scores and reports; the type by default
     modes: list[str] | None = Field(default=None, min_length=1)  # all but `tool` by default
+    # text added to the prompt, by mode; for `direct`, "Give only the answer."
     instructions: dict[str, str] = Field(default_factory=dict)
     share: float | None = Field(default=None, gt=0, lt=1)  # of all examples; by size by default
 

@@ -24,8 +24,9 @@ _VAE = "vae/"  # starts the key of a picture that is for the autoencoder
 
 class BagelOptions(ptok.Options):
     vae_input: bool | list[str] = True  # or the modes in which inputs take the autoencoder too
-    vae_size: tuple[PositiveInt, PositiveInt] | None = None  # the smallest and the largest side
-    vit_size: tuple[PositiveInt, PositiveInt] | None = None
+    # the smallest and the largest side of the autoencoder's input; 512 and 1024
+    vae_size: tuple[PositiveInt, PositiveInt] | None = None
+    vit_size: tuple[PositiveInt, PositiveInt] | None = None  # and of the ViT's; 224 and 980
     vit_from: Literal["vae", "source"] = "vae"  # the picture that the ViT's is resized from
     system_prompt: Literal["first", "question"] = "first"  # a segment, or the question's start
 

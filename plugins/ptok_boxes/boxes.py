@@ -58,7 +58,7 @@ class BoxesOptions(ptok.Options):
     """How a user's table writes boxes."""
 
     unit: Literal["pixels", "shares", "thousandths"] | None = None  # numbers alone do not say
-    order: Literal["xyxy", "xywh"] = "xyxy"
+    order: Literal["xyxy", "xywh"] = "xyxy"  # two corners, or a corner and a size
 
 
 class Boxes(ptok.Representation):

@@ -18,9 +18,10 @@ _SAME_OBJECT = 0.7  # the IoU above which two boxes of one category are one obje
 
 
 class DetectorOptions(ptok.Options):
-    model: ptok.ModelName = "PekingU/rtdetr_v2_r50vd"
+    model: ptok.ModelName = "PekingU/rtdetr_v2_r50vd"  # any transformers detector
+    # what an open-vocabulary detector looks for, or a closed one is limited to
     categories: list[str] | None = Field(default=None, min_length=1)
-    threshold: float = Field(default=0.5, gt=0, lt=1)
+    threshold: float = Field(default=0.5, gt=0, lt=1)  # the least score of a box
     doubt: float | None = Field(default=None, gt=0, lt=1)  # scores from here up spoil a count
 
 

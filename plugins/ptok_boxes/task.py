@@ -31,12 +31,16 @@ def plural(category: str) -> str:
 
 
 class CountingOptions(ptok.TaskOptions):
+    # questions are spread over the counts from 0 as evenly as the data allows
     max_count: PositiveInt = 15
-    questions_per_image: PositiveFloat = 2  # on average
+    questions_per_image: PositiveFloat = 2  # on average; more questions are less even
     images: PositiveInt | None = None  # train on this many, with one question each, as AURORA does
     reasoning_images: PositiveInt | None = None  # in training; the rest give only atomic examples
+    # asks for the boxes alone
     atomic_prompt: Annotated[str, ptok.holding("{objects}")] = "Locate the {objects}."
+    # asks for the count
     prompt: Annotated[str, ptok.holding("{objects}")] = "How many {objects} are there?"
+    # the end of the chain of thought
     conclusion: Annotated[str, ptok.holding("{answer}")] = " Answer: {answer}"
 
 

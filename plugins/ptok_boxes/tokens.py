@@ -29,8 +29,8 @@ _Format = Annotated[str, AfterValidator(_has_the_corners)]
 
 
 class BoxOptions(ptok.TokenOptions):
-    bins: int = Field(default=336, ge=2)
-    max_boxes: PositiveInt = 100
+    bins: int = Field(default=336, ge=2)  # along each side
+    max_boxes: PositiveInt = 100  # in a span
     sigma: PositiveFloat = 0.02  # of the soft targets, as a share of the picture's side
     greedy: Literal["smoothed", "likeliest"] = "smoothed"  # the code that greedy decoding takes
     # Each box ends in its number, so the count is there to be copied. That takes half the tokens

@@ -14,8 +14,8 @@ from ptok_curation.model import LanguageModel, Prompt
 
 
 class LocalOptions(ptok.Options):
-    model: ptok.ModelName
-    max_tokens: PositiveInt = 400
+    model: ptok.ModelName  # a hub name or an absolute path
+    max_tokens: PositiveInt = 400  # of a reply
     temperature: PositiveFloat = 0.7  # of the later attempts; the first is greedy
 
 

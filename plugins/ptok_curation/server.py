@@ -27,12 +27,12 @@ _OPENAI = "https://api.openai.com/v1"
 class ServerOptions(ptok.Options):
     # Options are saved with a run, so a key is named here and never given.
     model: str = Field(min_length=1)
-    base_url: str = _OPENAI
+    base_url: str = _OPENAI  # of a compatible server; OpenAI's by default
     key_variable: str | None = None  # OPENAI_API_KEY for OpenAI, and no key for any other server
-    temperature: NonNegativeFloat | None = None
-    concurrency: PositiveInt = 8
-    retries: NonNegativeInt = 5
-    timeout: PositiveFloat = 120
+    temperature: NonNegativeFloat | None = None  # sent with each request
+    concurrency: PositiveInt = 8  # requests at once
+    retries: NonNegativeInt = 5  # of a request that fails
+    timeout: PositiveFloat = 120  # seconds
 
     @field_validator("base_url")
     @classmethod

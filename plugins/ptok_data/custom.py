@@ -20,6 +20,7 @@ _BRACES = re.compile(r"(\{[^{}\n]+\})")
 class CustomOptions(ptok.TaskOptions):
     tokens: list[str] | None = None  # those that it writes; all by default
     reasoning: str | None = None  # for rows with none; by default, their spans alone
+    # the end of the chain of thought
     conclusion: Annotated[str, ptok.holding("{answer}")] = " Answer: {answer}"
     atomic_prompts: dict[str, str] = Field(default_factory=dict)  # by token
 

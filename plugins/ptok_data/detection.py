@@ -31,9 +31,9 @@ class Labelled:
 
 
 class DetectionOptions(ptok.SourceOptions):
-    annotations: ptok.ConfigPath
-    images: ptok.ConfigPath
-    frame: ptok.Frame = "auto"
+    annotations: ptok.ConfigPath  # the labels' file or folder
+    images: ptok.ConfigPath  # the photos' folder
+    frame: ptok.Frame = "auto"  # whether labels were made before or after a photo's EXIF rotation
 
 
 class Detection(ptok.Source):

@@ -6,7 +6,7 @@ import ptok
 
 
 class ImagesOptions(ptok.SourceOptions):
-    images: ptok.ConfigPath
+    images: ptok.ConfigPath  # a folder, searched below too
 
 
 class Images(ptok.Source):

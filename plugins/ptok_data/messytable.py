@@ -40,11 +40,11 @@ class _Labels(BaseModel):
 
 
 class MessyTableOptions(ptok.SourceOptions):
-    annotations: ptok.ConfigPath
-    images: ptok.ConfigPath
+    annotations: ptok.ConfigPath  # MessyTable's labels
+    images: ptok.ConfigPath  # its pictures' folder
     names: ptok.ConfigPath  # JSON from each subclass's number to its name, which the labels lack
-    top_camera: str = "1"
-    views: int = Field(default=4, ge=1, le=8)
+    top_camera: str = "1"  # the one whose view is imagined
+    views: int = Field(default=4, ge=1, le=8)  # the fewest input views
 
 
 def _cropped(picture: ptok.Picture, camera: _Camera) -> ptok.Picture:

@@ -21,7 +21,7 @@ _IMAGE = re.compile(r"images?|image_?(\d+)")
 
 class QuestionsOptions(tables.TableOptions):
     values: dict[str, dict[str, Any]] = Field(default_factory=dict)  # by token: how to read them
-    frame: ptok.Frame = "auto"
+    frame: ptok.Frame = "auto"  # whether values were made before or after a photo's EXIF rotation
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,9 +22,9 @@ def _stem(name: str) -> str:
 
 
 class DepthFilesOptions(ptok.Options):
-    folder: ptok.ConfigPath
+    folder: ptok.ConfigPath  # has a map with each photo's path and stem
     larger: Larger  # a file does not say, so there is no default
-    frame: ptok.Frame = "auto"
+    frame: ptok.Frame = "auto"  # whether maps were made before or after a photo's EXIF rotation
 
 
 class DepthFiles(ptok.Specialist):

@@ -17,6 +17,7 @@ _METRIC_FAMILIES = ("zoedepth", "glpn", "depth_pro")
 
 
 class DepthModelOptions(ptok.Options):
+    # any transformers depth model
     model: ptok.ModelName = "depth-anything/Depth-Anything-V2-Small-hf"
     larger: Larger | None = None  # what a larger output means; from the model's config by default
 

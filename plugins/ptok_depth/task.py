@@ -25,10 +25,14 @@ class RelativeDepthOptions(ptok.TaskOptions):
     min_distance: NonNegativeFloat = 20  # pixels between markers
     min_gap: float = Field(default=20, gt=0, lt=255)  # grey levels between their depths
     band: tuple[_Share, _Share] = (0, 1)  # of the height, where markers may stand
+    # the chain of thought, before the answer
     steps: tuple[_Step, ...] = Field(default=("coordinates", "depth"), min_length=1)
-    atomic_prompt: str = "Estimate the depth map."
+    atomic_prompt: str = "Estimate the depth map."  # asks for the map alone
+    # asks for the closest marker
     prompt: str = "Several points are circled and lettered. Which one is closest to the camera?"
+    # a marker's coordinates, in the chain of thought
     point: Annotated[str, ptok.holding("{letter}", "{x}", "{y}")] = "{letter} ({x},{y})"
+    # the end of the chain of thought
     conclusion: Annotated[str, ptok.holding("{answer}")] = " Answer: {answer}"
 
     @field_validator("markers", "band")

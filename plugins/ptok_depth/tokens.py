@@ -18,6 +18,7 @@ SHIPPED = Path(__file__).with_name("shipped")
 
 
 class DepthVQOptions(ptok.GridVQOptions):
+    # `cells` works at 8 pixels a code; `paper` is AURORA's, at 32
     network: Literal["cells", "paper"] = "cells"
     code_width: PositiveInt = 512  # the paper's network only
 

@@ -18,14 +18,15 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 class Guidance(ptok.Options):
     text: float = Field(default=4, ge=1)  # 1 turns all guidance off
-    image: float = Field(default=2, ge=1)
+    image: float = Field(default=2, ge=1)  # 1 leaves out the branch without pictures
     interval: tuple[Share, Share] = (0, 1)  # of shifted times; the lower end is left out
+    # what is scaled back to the unguided velocity's norm
     renorm: Literal["global", "channel", "text_channel"] = "text_channel"
-    renorm_min: Share = 0
+    renorm_min: Share = 0  # the least that it is multiplied by
 
 
 class FlowOptions(ptok.ContinuousOptions):
-    train_shift: PositiveFloat = 1
+    train_shift: PositiveFloat = 1  # of the training times; above 1, they are noisier
     shift: PositiveFloat = 3  # of the sampler's times
     timesteps: int = Field(default=50, ge=2)  # with both ends, so there is one step fewer
     guidance: Guidance = Guidance()

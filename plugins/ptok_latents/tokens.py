@@ -33,15 +33,15 @@ class Own(Protocol):
 class DropoutOptions(ptok.Options):
     """Those that are not given depend on the backbone."""
 
-    text: Share | None = None
-    inputs: Share | None = None
-    latents: Share | None = None
-    picture: Share | None = None
+    text: Share | None = None  # the share of spans that are learned without the question
+    inputs: Share | None = None  # and without the input pictures
+    latents: Share | None = None  # the share whose latents later tokens do not see
+    picture: Share | None = None  # and whose picture they do not see
 
 
 class LatentOptions(FlowOptions):
     model: ptok.ModelName | None = None  # a hub name or a folder; `saved` takes a file too
-    subfolder: str = ""
+    subfolder: str = ""  # of `model`, such as a pipeline's `vae`
     image_size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None  # or width and height
     patch: PositiveInt = 2  # latent cells along a vector's side
     posterior_noise: bool = False  # encode a draw, seeded by the picture, rather than the mean

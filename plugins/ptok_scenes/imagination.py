@@ -29,9 +29,10 @@ ANSWER_ONLY = (
 
 
 class ImaginationOptions(ptok.TaskOptions):
+    # a row of IPT's Table 8
     training: Literal["label-only", "text-cot", "imagination", "mixed"] = "mixed"
-    thinking_prompt: str = THINKING
-    answer_prompt: str = ANSWER_ONLY
+    thinking_prompt: str = THINKING  # the system prompt of the mode `cot`
+    answer_prompt: str = ANSWER_ONLY  # and of `direct`
     writer: dict[str, Any] | None = None  # a language model for the text chains of thought
     judge: dict[str, Any] | None = None  # and one that filters the questions
 

@@ -31,8 +31,10 @@ _INTRODUCTIONS = {
 
 
 class MultiviewOptions(SpatialOptions):
+    # how the four cameras are placed
     paths: list[_Path] = Field(default=["rotation", "multi-camera"], min_length=1)
     min_coverage: PositiveFloat = 0.001  # of a frame, and of the map
+    # `blind` ones say nothing of the answer; the paper's are 1 or 2 away
     distractors: Literal["blind", "paper"] = "blind"
 
 

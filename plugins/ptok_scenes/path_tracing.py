@@ -32,6 +32,7 @@ _PROMPTS = (
 
 
 class PathTracingOptions(SpatialOptions):
+    # the paper's inputs, taken in turn
     variants: list[_Variant] = Field(default=["Path", "PathArr", "EgoDir"], min_length=1)
     min_coverage: PositiveFloat = 0.0015  # of the side view, by the object asked about
 

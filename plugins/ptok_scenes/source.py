@@ -18,9 +18,9 @@ _DRAWN_BY = ("shapes.py", "furniture.py", "scene.py", "render.py", "room.py", "s
 
 
 class RoomsOptions(ptok.SourceOptions):
-    limit: PositiveInt = 1000
-    seed: NonNegativeInt = 0
-    size: int = Field(default=336, ge=32, le=2048)
+    limit: PositiveInt = 1000  # rooms
+    seed: NonNegativeInt = 0  # other seeds give other rooms
+    size: int = Field(default=336, ge=32, le=2048)  # the side of each picture
 
 
 class Rooms(ptok.Source):

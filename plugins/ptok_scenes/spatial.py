@@ -29,7 +29,7 @@ MASK = 64  # the side of the masks that visibility is measured on
 
 
 class SpatialOptions(ImaginationOptions):
-    size: int = Field(default=256, ge=32, le=2048)
+    size: int = Field(default=256, ge=32, le=2048)  # the side of each view
     questions_per_scene: PositiveInt = 4  # at most, on average
 
 

@@ -19,7 +19,7 @@ _SIZE, _CELL = 128, 8  # of a tokenizer that is fitted here
 
 class VqganOptions(ptok.GridVQOptions):
     model: ptok.ModelName | None = None  # a diffusers VQModel; `saved` takes a checkpoint too
-    subfolder: str = ""
+    subfolder: str = ""  # of `model`, such as a pipeline's `vqvae`
     image_size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None  # or width and height
     codes: int = Field(default=1024, ge=2)
     fit_batch: PositiveInt = 8
