@@ -12,7 +12,7 @@ import ptok
 
 SIDE, COUNT, MARGIN = 240, 4, 50
 
-run = ptok.load(sys.argv[1])
+run = ptok.load(sys.argv[1], overrides=["eval.limit=40"])
 examples = [e for e in run.held_out("counting") if e.mode == "cot" and int(e.answer) > 1][:COUNT]
 sheet = Image.new("RGB", (COUNT * (SIDE + 6) - 6, SIDE + MARGIN), "white")
 pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
