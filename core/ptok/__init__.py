@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ptok.cache import Cache, Lazy, digest, model_digest
     from ptok.config_file import read_section
     from ptok.config_schema import schema
-    from ptok.console import note, run_command, show_results, show_table, track
+    from ptok.console import note, run_command, show_fields, show_results, show_table, track
     from ptok.continuous import (
         Condition,
         ContinuousOptions,
@@ -71,7 +71,7 @@ if TYPE_CHECKING:
     from ptok.run import Answer, Run, load
     from ptok.schedules import Schedule
     from ptok.spans import decode, encode, fit
-    from ptok.tasks import CurriculumTask, TaskOptions
+    from ptok.tasks import CurriculumTask, TaskOptions, in_turn
     from ptok.text import Text
     from ptok.tokens import Decoder, PerceptionToken, Tokenizer, TokenOptions
     from ptok.training import train
@@ -84,7 +84,7 @@ _EXPORTS = {
     "cache": "Cache Lazy digest model_digest",
     "config_file": "read_section",
     "config_schema": "schema",
-    "console": "note run_command show_results show_table track",
+    "console": "note run_command show_fields show_results show_table track",
     "continuous": "Condition ContinuousOptions ContinuousToken Dropout Read VectorNetwork",
     "describing": "describe",
     "devices": "pick_device",
@@ -114,7 +114,7 @@ _EXPORTS = {
     "run": "Answer Run load",
     "schedules": "Schedule",
     "spans": "decode encode fit",
-    "tasks": "CurriculumTask TaskOptions",
+    "tasks": "CurriculumTask TaskOptions in_turn",
     "text": "Text",
     "tokens": "Decoder PerceptionToken Tokenizer TokenOptions",
     "training": "train",

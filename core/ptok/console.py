@@ -62,6 +62,10 @@ def show_table(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None
         Console(width=None if sys.stdout.isatty() else 200).print(table, "")
 
 
+def show_fields(found: dict[str, Any]) -> None:
+    show_table(list(found), [found.values()])
+
+
 def _splits(row: dict[str, Any]) -> list[dict[str, Any]]:
     splits = row.get("splits", {}).items()
     return [split | {"task": f"  {name}", "mode": "", "arm": ""} for name, split in splits]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Lesson = tuple[str, Example]  # with its task's name
 
 
-def scene(example: Example) -> str:
+def _scene(example: Example) -> str:
     """Examples with the same scene share a prefix, so they are kept together."""
     return example.pictures[0].key if example.pictures else example.id
 
@@ -94,7 +94,7 @@ class Curriculum:
         level = sorted(set(self._levels[task].values())).index(self._levels[task][mode])
         for lap in itertools.count():
             salt = f"{self._options.seed}/{level}/{lap}/"
-            for example in sorted(self._pools[task, mode], key=lambda e: _rank(salt + scene(e))):
+            for example in sorted(self._pools[task, mode], key=lambda e: _rank(salt + _scene(e))):
                 yield lap, example
 
     def _lessons(self) -> Iterator[Lesson]:
@@ -103,7 +103,7 @@ class Curriculum:
             groups: dict[tuple[int, str], list[Lesson]] = defaultdict(list)
             for key, stream in streams.items():
                 for lap, example in itertools.islice(stream, counts[key]):
-                    groups[lap, scene(example)].append((key[0], example))
+                    groups[lap, _scene(example)].append((key[0], example))
             ordered = list(groups.values())
             for index in np.random.default_rng([self._options.seed, stage]).permutation(
                 len(ordered)

@@ -45,6 +45,7 @@ class Dataset:
 
     def __init__(self, job: Job, dry: bool = False, held_out_only: bool = False) -> None:
         self._job, self.estimated = job, False
+        self._held_out: dict[tuple[str, bool], list[Example]] = {}
         for task in job.tasks:
             task.dry = dry
         used = dict.fromkeys(job.data_of(task) for task in job.tasks)
@@ -112,7 +113,9 @@ class Dataset:
 
     def questions(self, task: CurriculumTask, limit: int, tool: bool = False) -> list[Example]:
         """The first `limit` held-out questions, each in all its modes."""
-        made = self.examples(task, False, tool) if limit else []
+        if limit and (task.name, tool) not in self._held_out:
+            self._held_out[task.name, tool] = self.examples(task, False, tool)
+        made = self._held_out.get((task.name, tool), [])
         chosen = set(list(dict.fromkeys(example.id for example in made))[:limit])
         return [example for example in made if example.id in chosen]
 

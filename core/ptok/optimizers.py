@@ -37,7 +37,7 @@ def _steady(group: dict[str, Any]) -> None:
     the rounding of a near-zero gradient up into a step, which differs with the number of ranks."""
     grads = [parameter.grad for parameter in group["params"]]
     norm = float(whole(torch.nn.utils.get_total_norm(grads)))
-    group["eps"] = 1e-8 + 3e-3 * norm / math.sqrt(sum(grad.numel() for grad in grads))
+    group["eps"] = 1e-8 + 1e-2 * norm / math.sqrt(sum(grad.numel() for grad in grads))
 
 
 class Optimizers:

@@ -43,7 +43,7 @@ def read_reply(
     machine: Machine,
     ids: list[int],
     finished: bool,
-    given: Sequence[Written],
+    given: Sequence[Written] = (),
 ) -> Reply:
     """`given` are its continuous spans, which have no ids."""
     spans = [*given, *machine.spans(ids, finished)]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from itertools import chain, islice, zip_longest
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -20,8 +21,16 @@ from ptok.records import Record
 if TYPE_CHECKING:
     from ptok.tokens import PerceptionToken
 
+T = TypeVar("T")
+
 INSTRUCTIONS = {"direct": "Give only the answer."}
 """What is added to a question in each mode. A bare question asks for the chain of thought."""
+
+
+def in_turn(groups: Iterable[Iterable[T]], limit: int | None = None) -> list[T]:
+    """One from each group at a time, so that any first part is spread over them."""
+    items = chain.from_iterable(zip_longest(*groups))
+    return list(islice((item for item in items if item is not None), limit))
 
 
 class TaskOptions(Options):

@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import chain, islice, zip_longest
 from typing import Annotated
 
 import inflection
@@ -112,7 +111,7 @@ class Counting(ptok.CurriculumTask):
         for questions in by_count.values():
             rng.shuffle(questions)
 
-        def in_turn() -> list[_Question]:
+        def chosen() -> list[_Question]:
             used: set[str] = set()
 
             def fresh(questions: list[_Question]) -> Iterator[_Question]:
@@ -121,12 +120,11 @@ class Counting(ptok.CurriculumTask):
                         used.add(question[0].id)
                         yield question
 
-            turns = zip_longest(*(fresh(by_count[count]) for count in sorted(by_count)))
-            return list(islice(filter(None, chain.from_iterable(turns)), wanted))
+            return ptok.in_turn((fresh(by_count[count]) for count in sorted(by_count)), wanted)
 
-        asked = Counter(category for _, category, _ in in_turn())
+        asked = Counter(category for _, category, _ in chosen())
         by_count[0] = self._zeros(records, asked, rng)
-        return iter(in_turn())
+        return iter(chosen())
 
     def _zeros(
         self, records: Sequence[ptok.Record], asked: Counter[str], rng: np.random.Generator

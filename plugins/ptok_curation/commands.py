@@ -1,7 +1,7 @@
 """This plugin's commands. They import nothing heavy until they run."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -9,10 +9,6 @@ import ptok
 
 Model = Annotated[str, typer.Option(help="A section, such as '{type: openai, model: NAME}'.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-
-
-def _show(found: dict[str, Any]) -> None:
-    ptok.show_table(list(found), [found.values()])
 
 
 def motion(
@@ -26,7 +22,7 @@ def motion(
     """Rewrite questions about camera motion into prompts for imagining the second view."""
     from ptok_curation.motion import curate
 
-    ptok.run_command(lambda: curate(file, out, model), _show, as_json)
+    ptok.run_command(lambda: curate(file, out, model), ptok.show_fields, as_json)
 
 
 def paths(
@@ -39,4 +35,4 @@ def paths(
     """Make model-labelled path-tracing questions from real top-down pictures."""
     from ptok_curation.paths import curate
 
-    ptok.run_command(lambda: curate(pictures, out, model, count), _show, as_json)
+    ptok.run_command(lambda: curate(pictures, out, model, count), ptok.show_fields, as_json)

@@ -5,21 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
 from string import ascii_uppercase
-from typing import TypeVar
 
 import ptok
 
-T = TypeVar("T")
-
 _OPTIONS = re.compile(r"\s*(Select from the following choices|\n\s*\(A\) ).*", re.S)
 _PLAIN_NUMBER = re.compile(r"(?i)(?!no\b)[\w-]+\.?")
-
-
-def in_turn(groups: Iterable[Sequence[T]], limit: int | None) -> list[T]:
-    """One from each group at a time, so that any first part is spread over them."""
-    return [item for item in chain.from_iterable(zip_longest(*groups)) if item is not None][:limit]
 
 
 def options_in(text: str) -> tuple[str, ...]:
@@ -97,7 +88,7 @@ class ChoiceBenchmark(ptok.Benchmark):
             raise ptok.InputError(
                 f"The answers in {self.path} are hidden. Use the validation split."
             )
-        chosen = in_turn((in_turn(each.values(), None) for each in splits.values()), limit)
+        chosen = ptok.in_turn((ptok.in_turn(each.values()) for each in splits.values()), limit)
         made = ptok.try_each(lambda row: row.example(self.options.choices), chosen)
         pairs = list(zip(chosen, made, strict=True))
         return {name: [e for row, e in pairs if row.subset == name] for name in splits}

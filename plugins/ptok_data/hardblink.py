@@ -14,7 +14,6 @@ from pydantic import BaseModel
 
 import ptok
 from ptok_data import cells
-from ptok_data.choices import in_turn
 
 _QUESTIONS = "questions/blink_*pointscenter_questions.jsonl"
 
@@ -92,4 +91,4 @@ class HardBlink(ptok.Benchmark):
             split = f"{points} points"
             return ptok.Example(name, "", (picture, text), truths, answer, letters, split, places)
 
-        return {"depth": ptok.try_each(example, in_turn(splits, limit))}
+        return {"depth": ptok.try_each(example, ptok.in_turn(splits, limit))}

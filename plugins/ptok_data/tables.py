@@ -15,7 +15,6 @@ from pydantic import Field, model_validator
 import ptok
 from ptok_data import delimited
 from ptok_data.cells import column
-from ptok_data.choices import in_turn
 from ptok_data.hub import open_dataset
 
 Line = tuple[str, Any]  # the words that name a row in a message, and its cells
@@ -133,7 +132,7 @@ def draw(tables: Sequence[Table], limit: int | None, rename: Mapping[str, str]) 
         for index, table in enumerate(tables)
     )
     chosen: list[list[int]] = [[] for _ in tables]
-    for index, number in in_turn(places, limit):
+    for index, number in ptok.in_turn(places, limit):
         chosen[index].append(number)
     with ptok.track(None, "Reading rows", sum(map(len, chosen))) as bar:
         for table, numbers in zip(tables, chosen, strict=True):

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import ptok
 from ptok_data import cells, delimited, tables
-from ptok_data.choices import Choice, in_turn
+from ptok_data.choices import Choice
 
 _COLUMNS = {"index", "image", "question"}
 _POINTER = 64  # an image cell this short is another row's index
@@ -41,7 +41,7 @@ class VlmEvalKit(ptok.Benchmark):
         if lines and not any(row.get("answer") for _, row in lines):
             raise ptok.InputError(f"The answers in {self.path} are hidden. Use the dev split.")
         ptok.try_each(add, lines)
-        chosen = in_turn(splits.values(), limit)
+        chosen = ptok.in_turn(splits.values(), limit)
         return {"all": ptok.try_each(lambda line: _example(*line, images), chosen)}
 
 

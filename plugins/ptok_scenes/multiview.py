@@ -10,9 +10,10 @@ import inflection
 import numpy as np
 from pydantic import Field, PositiveFloat
 
+import ptok
 from ptok_scenes.question import Question, lettered
 from ptok_scenes.scene import Camera, Overhead, Scene, Viewpoint, coverage, floor_grid
-from ptok_scenes.spatial import MASK, Plan, SpatialOptions, SpatialTask, camera, groups, in_turn
+from ptok_scenes.spatial import MASK, Plan, SpatialOptions, SpatialTask, camera, groups
 from ptok_scenes.views import Shot
 
 _Path = Literal["rotation", "multi-camera"]
@@ -105,11 +106,14 @@ class MultiviewCounting(SpatialTask):
         """Categories in turn, and within each the counts."""
         alike = groups(plans, lambda plan: plan["name"]).values()
         if self.options.distractors == "paper":
-            evenly = in_turn(in_turn(groups(each, lambda p: p["count"]).values()) for each in alike)
+            evenly = ptok.in_turn(
+                ptok.in_turn(groups(each, lambda p: p["count"]).values()) for each in alike
+            )
             made = [plan | {"options": _near(plan["count"], rng)} for plan in evenly]
         else:
-            sets = in_turn(
-                in_turn(groups(_sets(each), lambda s: s[0]["count"]).values()) for each in alike
+            sets = ptok.in_turn(
+                ptok.in_turn(groups(_sets(each), lambda s: s[0]["count"]).values())
+                for each in alike
             )
             made = [plan for each in sets or _sets(plans) for plan in each]
             # With too little data for one set, a count's options are its block of four.

@@ -9,10 +9,11 @@ from functools import partial
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
+import ptok
 from ptok_scenes import drawing
 from ptok_scenes.question import Question, lettered
 from ptok_scenes.scene import Camera, Scene, Viewpoint, coverage, floor_grid
-from ptok_scenes.spatial import MASK, Plan, SpatialOptions, SpatialTask, camera, groups, in_turn
+from ptok_scenes.spatial import MASK, Plan, SpatialOptions, SpatialTask, camera, groups
 from ptok_scenes.views import Shot
 
 _FOV, _HEIGHT, _PITCH = np.pi / 2, 1.25, -0.2
@@ -154,11 +155,12 @@ class PerspectiveTaking(SpatialTask):
         """The six sub-categories in turn, each as often for every object and turn."""
         alike = groups(plans, lambda plan: (plan["name"], plan["turn"])).values()
         sets = [
-            in_turn(list(_sets(each, answers)) for each in alike) for answers in _KINDS.values()
+            ptok.in_turn(list(_sets(each, answers)) for each in alike)
+            for answers in _KINDS.values()
         ]
         made = [plan for pair in zip(*sets, strict=False) for each in pair for plan in each]
         if len(made) < min(_FEWEST, most):
-            made = in_turn(groups(plans, lambda plan: plan["kind"]).values())
+            made = ptok.in_turn(groups(plans, lambda plan: plan["kind"]).values())
         return [plan | {"move": int(rng.integers(len(_MOVES)))} for plan in made[:most]]
 
     def question(self, plan: Plan, shoot: Callable[[Viewpoint], Shot]) -> Question:

@@ -9,7 +9,6 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,10 +42,6 @@ def groups(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[T
     for item in items:
         found[key(item)].append(item)
     return dict(found)
-
-
-def in_turn(lists: Iterable[Sequence[T]]) -> list[T]:
-    return [item for item in chain.from_iterable(zip_longest(*lists)) if item is not None]
 
 
 def _search(

@@ -49,7 +49,7 @@ def _load(name: str, weights: str, download: bool) -> ptok.Run:
         run = ptok.load(name, weights)
         _ = run.model  # now, so that a fault shows here and not at the first question
     except ptok.InputError as error:
-        if download or "huggingface.co" not in str(error):
+        if download or "within reach" not in str(error):
             raise
         raise ptok.InputError(f"{error} The hub is only asked with --download.") from None
     return run

@@ -306,7 +306,7 @@ def test_the_commands_work_with_three_types(config, tmp_path):
 
     # The question's spellings are letters: it has no new token, and no place for a picture.
     (question, *_), backbone = trained.held_out("custom"), trained.job.backbone
-    blocks = trained.encoder.prompt(ptok.Example("", "cot", (question.pictures[0], HOSTILE)))
+    blocks = trained.layout.prompt(ptok.Example("", "cot", (question.pictures[0], HOSTILE)))
     ids = [i for block in blocks for i in block.ids if 0 <= i < backbone.text_size]
     assert HOSTILE in backbone.decode_text(ids)
 

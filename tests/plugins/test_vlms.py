@@ -36,7 +36,7 @@ def test_no_spelling_of_an_added_token_becomes_that_token(real):
 def test_an_unsupported_family_says_how_to_add_it(tmp_path):
     transformers.GPT2Config().save_pretrained(tmp_path)
     with pytest.raises(
-        ptok.InputError, match=r"no installed family \(llava, .*smolvlm\).*ptok\.Backbone"
+        ptok.InputError, match=r"no installed family \(bagel, llava, .*smolvlm\).*ptok\.Backbone"
     ):
         ptok.load(tmp_path).ask([], "Hello?")
 

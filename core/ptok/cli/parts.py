@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 import ptok
-from ptok.cli.shared import ConfigFile, Json, Overrides, TokenOrFolder, show_fields
-from ptok.console import run_command, show_table
+from ptok.cli.shared import ConfigFile, Json, Overrides, TokenOrFolder
+from ptok.console import run_command, show_fields, show_table
 from ptok.files import read_bytes
 from ptok.registry import API_VERSION, KINDS
 

@@ -14,9 +14,8 @@ from ptok.cli.shared import (
     RunOrModel,
     Settings,
     Weights,
-    show_fields,
 )
-from ptok.console import note, run_command, show_results, show_table
+from ptok.console import note, run_command, show_fields, show_results, show_table
 
 
 def _show_plan(plan: dict[str, Any]) -> None:

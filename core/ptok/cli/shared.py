@@ -1,11 +1,9 @@
 """The arguments and the printing that several commands have in common."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-
-from ptok.console import show_table
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
 ConfigFile = Annotated[Path, typer.Argument(help="A YAML config.")]
@@ -26,7 +24,3 @@ Settings = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Change the config for this use. Repeatable."),
 ]
 TokenOrFolder = Annotated[str, typer.Argument(help="A token type, or a saved tokenizer's folder.")]
-
-
-def show_fields(found: dict[str, Any]) -> None:
-    show_table(list(found), [found.values()])
