@@ -60,7 +60,10 @@ def works(device: torch.device, dtype: torch.dtype) -> bool:
     q, k, v = (each.requires_grad_() for each in inputs)
     try:
         found = []
-        for attend in (FlexAttention(first, last), RowAttention(first, last, [len(index)], dtype)):
+        for attend in (
+            FlexAttention(first, last),
+            RowAttention(first, last, [(len(index), range(0))], dtype),
+        ):
             out = attend(0, q, k, v, 0.125)
             found.append([out, *torch.autograd.grad(out.square().sum(), inputs)])
         torch.testing.assert_close(*found, atol=0.2, rtol=0.05)

@@ -1,14 +1,15 @@
 """Packs sequences into one row, without padding, computing every shared beginning once.
 
 Sequences that open with the same pictures form a tree, laid out depth first. A token's subtree is
-then contiguous, so the whole mask is two numbers for each key: its first and last query.
+then contiguous, so the whole mask is two numbers for each key: its first and last query. Trees
+that follow the same long text, such as a system prompt, stand on it as on one trunk.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
+from itertools import groupby, takewhile
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ import torch
 from torch import Tensor
 
 from ptok.backbone import FILLED, Block, length
+
+_SHORTEST_TRUNK = 16  # tokens; fewer are cheaper to repeat
 
 Positions = Callable[[Sequence[Block]], Tensor]
 
@@ -26,7 +29,7 @@ class Row:
     positions: Tensor  # [axes, T]
     first: Tensor  # [T] the first query that sees this key
     last: Tensor  # [T] and the last
-    groups: list[int]  # the lengths of the runs that never see each other
+    groups: list[tuple[int, range]]  # runs: each one's length, and all that it sees before itself
     pictures: list[tuple[int, Block]]  # each picture or span of vectors, after its size
     filled: Tensor  # the indexes that those fill, in turn
     labels: Tensor  # [N] ids
@@ -42,7 +45,7 @@ class Row:
             positions=torch.nn.functional.pad(self.positions, (0, len(extra))),
             first=torch.cat([self.first, extra]),
             last=torch.cat([self.last, extra]),
-            groups=self.groups + [len(extra)] * bool(len(extra)),
+            groups=self.groups + [(len(extra), range(0))] * bool(len(extra)),
         )
 
     def pinned(self) -> Row:
@@ -71,10 +74,13 @@ class _Sequence:
                 name = block.ids, key, block.kind, block.full, block.hidden
                 self.marks[at : at + len(block.ids), 0] = names.setdefault(name, -2 - len(names))
             at += len(block.ids)
+        lead = length(list(takewhile(lambda block: not block.picture, blocks))) if self.group else 0
+        self.stem = lead * (lead >= _SHORTEST_TRUNK)
+        self.tree = self.marks[: self.stem].tobytes(), self.group
 
     def shared(self, other: _Sequence | None) -> int:
-        if other is None or other.group != self.group:
-            return 0
+        if other is None or other.tree != self.tree:
+            return self.stem if other and other.tree[0] == self.tree[0] else 0
         size = min(len(self.ids), len(other.ids))
         differs = (self.marks[:size] != other.marks[:size]).any(1)
         return int(differs.argmax()) if differs.any() else size
@@ -83,7 +89,7 @@ class _Sequence:
 def _ordered(sequences: Sequence[Sequence[Block]], positions_of: Positions) -> list[_Sequence]:
     names: dict = {}
     made = (_Sequence(n, blocks, positions_of(blocks), names) for n, blocks in enumerate(sequences))
-    return sorted(made, key=lambda each: (each.group, each.marks.tobytes()))
+    return sorted(made, key=lambda each: (each.tree, each.marks.tobytes()))
 
 
 def _row(ordered: Sequence[_Sequence]) -> Row:
@@ -94,9 +100,12 @@ def _row(ordered: Sequence[_Sequence]) -> Row:
     labels: list[int] = []
     predictors: list[int] = []
     pictures, filled, starts, paths = [], [first[:0]], [], {}
-    path, end = first[:0], 0
+    path, end, tree, trunks = first[:0], 0, None, []
     for each, shared in fresh:
-        starts += [end] * (not shared)
+        if each.tree != tree or not shared:
+            tree, root = each.tree, int(path[0]) if shared else 0
+            starts.append(end)
+            trunks.append(range(root, root + shared))
         path = np.concatenate([path[:shared], np.arange(end, end := end + len(each.ids) - shared)])
         paths[each.number] = indexes = path.tolist()
         seen, at, latest = np.ones(len(path), bool), 0, 0
@@ -123,7 +132,7 @@ def _row(ordered: Sequence[_Sequence]) -> Row:
         ),
         torch.from_numpy(first),
         torch.from_numpy(last),
-        [stop - start for start, stop in pairwise([*starts, len(ids)])],
+        list(zip(np.diff([*starts, len(ids)]).tolist(), trunks, strict=True)),
         pictures,
         torch.from_numpy(np.concatenate(filled)),
         torch.from_numpy(np.array(labels, np.int64)),
@@ -142,9 +151,10 @@ def pack_rows(
     """Rows of at most `most_tokens`. A longer sequence gets a row to itself, and is never cut."""
     row: list[_Sequence] = []
     used = 0
-    for _, run in groupby(_ordered(sequences, positions_of), lambda each: each.group):
+    for _, run in groupby(_ordered(sequences, positions_of), lambda each: each.tree):
         group = list(run)
-        costs = [len(b.ids) - b.shared(a) for a, b in zip([None, *group], group, strict=False)]
+        pairs = zip([row[-1] if row else None, *group], group, strict=False)
+        costs = [len(b.ids) - b.shared(a) for a, b in pairs]
         whole = sum(costs)
         for each, cost in zip(group, costs, strict=True):
             # A tree is split between rows only if it would not fit in one of its own.

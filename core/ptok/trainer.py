@@ -90,7 +90,7 @@ class Trainer:
     def _shaped(self, row: Row) -> Row:
         if self._grain:
             row = row.padded(-(-len(row.ids) // self._grain) * self._grain)
-            row = replace(row, groups=[len(row.ids)])
+            row = replace(row, groups=[(len(row.ids), range(0))])
         return row.pinned() if self.model.device.type == "cuda" else row
 
     def accumulate(self, step: _Step | Sequence[Sequence[Block]]) -> tuple[dict[str, float], int]:

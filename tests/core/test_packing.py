@@ -15,7 +15,8 @@ def positions(blocks):
 
 
 def random_sequence(rng):
-    blocks = [ptok.Block((1,)), ptok.Block((ptok.FILLED,) * 2, picture=rng.choice(PICTURES))]
+    lead = rng.choice([(1,), (1,) * 16, (1,) * 16, (1,) * 17, (4,) * 16])  # long ones are trunks
+    blocks = [ptok.Block(lead), ptok.Block((ptok.FILLED,) * 2, picture=rng.choice(PICTURES))]
     for _ in range(rng.randint(1, 4)):
         ids = tuple(rng.choices([2, 3], k=rng.randint(1, 3)))
         rule = rng.choice([{}, {}, {"learn": True}, {"full": True}, {"full": True, "hidden": True}])
@@ -43,6 +44,10 @@ def test_each_sequence_sees_in_a_row_what_it_sees_alone(seed):
     row = pack(sequences, positions)
     index = torch.arange(len(row.ids))[:, None]
     mask = (row.first <= index) & (index <= row.last)
+    q, k, v = torch.randn(3, 2, len(index), 4, generator=torch.Generator().manual_seed(seed))
+    wanted = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=1)
+    found = RowAttention(row.first, row.last, row.groups, torch.float32)(0, q, k, v, 1)
+    torch.testing.assert_close(found.transpose(0, 1), wanted)
     labels = []
     for blocks, path in zip(sequences, row.paths, strict=True):
         ids = [token for block in blocks for token in block.ids]
@@ -56,10 +61,10 @@ def test_each_sequence_sees_in_a_row_what_it_sees_alone(seed):
             (path[seen[seen.index(at) - 1]], ids[at]) for at in range(len(ids)) if learned[at]
         ]
     assert sorted(zip(row.predictors.tolist(), row.labels.tolist(), strict=True)) == sorted(labels)
-    assert len(row.pictures) == len({blocks[1].picture for blocks in sequences})
+    assert len(row.pictures) == len({tuple(blocks[:2]) for blocks in sequences})
 
-    rows = list(pack_rows(sequences, positions, 12))
-    assert all(len(each.ids) <= 12 or len(each.paths) == 1 for each in rows)
+    rows = list(pack_rows(sequences, positions, 36))
+    assert all(len(each.ids) <= 36 or len(each.paths) == 1 for each in rows)
     assert sorted(len(p) for each in rows for p in each.paths) == sorted(map(len, row.paths))
 
 
@@ -73,5 +78,14 @@ def test_row_attention_equals_torch(length):
     expected = torch.nn.functional.scaled_dot_product_attention(
         q, k, v, mask, scale=0.3, enable_gqa=True
     )
-    got = RowAttention(first, last, [5, length], torch.float32)(0, q, k, v, 0.3)
+    got = RowAttention(first, last, [(5, range(0)), (length, range(0))], torch.float32)(
+        0, q, k, v, 0.3
+    )
     torch.testing.assert_close(got.transpose(0, 1), expected, atol=1e-5, rtol=1e-5)
+
+
+def test_a_system_prompt_is_computed_once_for_all_pictures():
+    sequences = [
+        [ptok.Block((1,) * 20), ptok.Block((ptok.FILLED,) * 2, picture=p)] for p in PICTURES
+    ]
+    assert len(pack(sequences, positions).ids) == 20 + 2 + 2
