@@ -1,6 +1,6 @@
 """IPT's four training modes on perspective taking, at an equal number of examples.
 
-    python examples/compare_imagination.py [--steps 400]
+    python examples/compare_imagination.py [--steps 250]
 
 Each is scored with both system prompts. For the modes that imagine, it also takes the loss of the
 true view's codes, given the right input image and given another room's.
@@ -32,7 +32,7 @@ def gain_from_looking(run: ptok.Run) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--steps", type=int, default=250)
     parser.add_argument("--out", type=Path, default=Path("runs/imagination"))
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     args = parser.parse_args()
@@ -40,7 +40,8 @@ def main() -> None:
     print("| Training | Thinking prompt | Answer-only prompt | Span loss, own against swapped |")
     print("|---|---|---|---|")
     for mode in MODES:
-        view = {"type": "vqgan-rgb", "image_size": 48, "codes": 256, "fit_steps": 600}
+        view = {"type": "vqgan-rgb", "image_size": 32, "codes": 128, "fit_steps": 600}
+        view["inputs"] = True
         config = {
             "model": "HuggingFaceTB/SmolVLM-256M-Instruct",
             "backbone": {"image_size": 256},
@@ -50,7 +51,7 @@ def main() -> None:
             },
             "tasks": [{"type": "perspective-taking", "training": mode}],
             "train": {"max_steps": args.steps, "batch_size": 8, "lr": 1e-3, "rows_lr": 4e-2},
-            "eval": {"limit": 320, "untrained": False},
+            "eval": {"limit": 160, "untrained": False},
         }
         run = ptok.train(config, ["train.validate_every=0", *args.overrides], args.out / mode)
         cells = [

@@ -1,6 +1,6 @@
 """Continuous thoughts on SmolVLM: does the imagined view depend on what the model saw?
 
-    python examples/imagine_with_latents.py [--steps 300]
+    python examples/imagine_with_latents.py [--steps 250]
 
 It prints the flow loss on unseen rooms over the run, the same loss given another room's image, and
 the scores with the thought replaced.
@@ -17,11 +17,12 @@ import ptok
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=250)
     parser.add_argument("--out", type=Path, default=Path("runs/latents"))
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     args = parser.parse_args()
     view = {"type": "vae-latents", "model": "stabilityai/sd-vae-ft-mse", "image_size": 64}
+    view["train_shift"] = 3  # at high noise, the context matters most
     # Short prompts, as the paper's would be half of every example.
     prompts = {"thinking_prompt": "Think.", "answer_prompt": "Answer."}
     config = {
@@ -33,11 +34,11 @@ def main() -> None:
         "train": {"max_steps": args.steps, "batch_size": 8, "lr": 1e-3},
         "eval": {"limit": 0},
     }
-    overrides = [f"train.validate_every={max(1, args.steps // 10)}", *args.overrides]
+    overrides = [f"train.validate_every={max(1, args.steps // 5)}", *args.overrides]
     ptok.train(config, overrides, args.out)
     for line in map(json.loads, (args.out / "validation.jsonl").read_text().splitlines()):
         print(f"Step {line['step']}: flow loss {line['loss/view']:.3f}")
-    run = ptok.load(args.out, overrides=["eval.limit=320", "eval.untrained=false"])
+    run = ptok.load(args.out, overrides=["eval.limit=160", "eval.untrained=false"])
     print("With its own image and with another room's:", gain_from_looking(run), flush=True)
     ptok.show_results(ptok.evaluate(run, limit=32, ablate="all"))
 

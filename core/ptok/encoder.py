@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,7 @@ class Encoder:
     def __init__(self, job: Job, loaded: bool = False) -> None:
         self._job, self._cache, self._loaded = job, Cache(), loaded
         self._scopes: dict[str, str] = {}  # for each learned tokenizer, a digest of its files
+        self._recent = lru_cache(64)(self._encode_one)  # a prompt is laid out again in each round
         self.values: dict[str, list[Lazy]] = {}  # for each type, all that is trained on
 
     def fit(self, examples: Sequence[Example], fitted: Mapping[str, Path]) -> None:
@@ -63,9 +65,14 @@ class Encoder:
             contents = [file.read_bytes() for file in files if file.name != SPEC_FILE]
             settings = token.decoder.canvas, token.tokenizer.settings()
             self._scopes[name] = digest(token.entry.name, contents, settings)
-            spans = [Span(name, value) for value in values]
+            shown = (s.value for e in examples for s in self.inputs(e) if s.token == name)
+            spans = [Span(name, value) for value in dict.fromkeys([*values, *shown])]
             ranks.fill(self._encode, spans, lambda span: self._key(span) in self._cache)
         self._loaded = True
+
+    def inputs(self, example: Example) -> list[Span]:
+        names = [name for name, token in sorted(self._job.tokens.items()) if token.shows_inputs]
+        return [Span(name, picture.value()) for name in names for picture in example.pictures]
 
     def _key(self, span: Span) -> str:
         return digest("codes", self._scopes.get(span.token, span.token), span.value.key)
@@ -79,6 +86,9 @@ class Encoder:
             for span, codes in zip(batch, found, strict=True):
                 self._cache.put(self._key(span), {"codes": np.array(codes, dtype)})
 
+    def _encode_one(self, name: str, value: Lazy) -> Any:
+        return self._job.tokens[name].tokenizer.encode([value.load()])[0]
+
     def codes(self, span: Span) -> Any:
         """A list of codes, or a continuous type's array."""
         token = self._job.tokens[span.token]
@@ -90,7 +100,7 @@ class Encoder:
             found = self._cache.get(key)["codes"]
             return found if token.continuous else found.tolist()
         if self._loaded or not token.tokenizer.learned:
-            return token.tokenizer.encode([span.value.load()])[0]
+            return self._recent(span.token, span.value)
         return [slot.start for slot in token.grammar.slots] * token.grammar.most
 
     def vectors(self, span: Span) -> Lazy:

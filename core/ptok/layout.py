@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ptok import bottleneck, ranks
@@ -101,7 +101,22 @@ class Layout:
         prompt = kept(example.prompt)
         if condition == "no text":
             prompt = [part for part in prompt if not isinstance(part, str)]
-        return self._job.backbone.in_mode(example.mode).layout(prompt or [""], response, history)
+        layout = partial(self._job.backbone.in_mode(example.mode).layout, prompt or [""])
+        blocks = layout(response, history)
+        if condition != "no pictures" and (inputs := self._inputs(example)):
+            at = max(i for i, block in enumerate(layout(None, history)) if block.picture) + 1
+            blocks[at:at] = inputs
+        return blocks
+
+    def _inputs(self, example: Example) -> list[Block]:
+        """The pictures again, in the tokens of each type that shows them."""
+        blocks = []
+        for span in self._encoder.inputs(example):
+            if span.token in self._vocabulary.continuous:
+                blocks.append(self.shown(span.token, self._encoder.vectors(span), None)[0])
+            else:
+                blocks.append(Block(self._block(span, None).ids))
+        return blocks
 
     def drafting(
         self, example: Example, said: _Parts, draft: Block, condition: Condition

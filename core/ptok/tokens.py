@@ -117,9 +117,14 @@ class PerceptionToken(Part, ABC):
         return self.grammar.can_vanish
 
     @property
+    def shows_inputs(self) -> bool:
+        """For a type that encodes pictures: does the model get its inputs as such spans too?"""
+        return False
+
+    @property
     def why_no_export(self) -> str:
         """Give a reason if the model's own library could not write these spans."""
-        return ""
+        return "no processor would give the model its `inputs` as spans" * self.shows_inputs
 
     def features(self) -> Tensor | None:
         """[codes, F]. Codes with similar features get similar rows, and so learn together."""

@@ -46,6 +46,7 @@ class LatentOptions(FlowOptions):
     patch: PositiveInt = 2  # latent cells along a vector's side
     posterior_noise: bool = False  # encode a draw, seeded by the picture, rather than the mean
     picture: bool | None = None  # show the thought to the vision tower too
+    inputs: bool | None = None  # give the model its input pictures as latents too
     dropout: DropoutOptions = DropoutOptions()
 
 
@@ -159,6 +160,11 @@ class VaeLatents(ptok.ContinuousToken):
     def picture(self) -> Callable[[Any], Image.Image] | None:
         wanted = self.options.picture
         return self._latents.image if (self._latents.native if wanted is None else wanted) else None
+
+    @property
+    def shows_inputs(self) -> bool:
+        # A vision tower keeps little of colour and layout. BAGEL has a second path of its own.
+        return not self._latents.native if self.options.inputs is None else self.options.inputs
 
     @property
     def dropout(self) -> ptok.Dropout:

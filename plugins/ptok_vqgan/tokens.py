@@ -22,6 +22,7 @@ class VqganOptions(ptok.GridVQOptions):
     subfolder: str = ""  # of `model`, such as a pipeline's `vqvae`
     image_size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None  # or width and height
     codes: int = Field(default=1024, ge=2)
+    inputs: bool = False  # give the model its input pictures as codes too
     fit_batch: PositiveInt = 8
     greedy: Literal["mean", "likeliest"] = "likeliest"  # the mean of unlike colours is a grey
 
@@ -114,6 +115,10 @@ class VqganRgb(ptok.PerceptionToken):
         if not is_pretrained(folder := ptok.download(model, files) / subfolder):
             raise ptok.InputError(f"{folder} holds no VQModel. A pipeline's has a `subfolder`.")
         return folder
+
+    @property
+    def shows_inputs(self) -> bool:
+        return self.options.inputs
 
     @property
     def grammar(self) -> ptok.Grammar:

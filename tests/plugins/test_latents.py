@@ -245,3 +245,28 @@ def test_the_cache_tells_shapes_and_settings_apart(tiny, views, small):
 def test_the_core_knows_no_word_of_these_plugins():
     text = "".join(path.read_text() for path in Path(ptok.__file__).parent.glob("*.py"))
     assert not re.findall(r"(?i)bagel|diffus|\bvae\b|latent|velocit|flow.matching", text)
+
+
+@pytest.mark.parametrize("kind", ["vae-latents", "vqgan-rgb"])
+def test_inputs_are_shown_in_the_types_own_tokens_too(tiny, views, small, kind):
+    config = views_config(tiny, views, small)
+    if kind == "vqgan-rgb":
+        config["tokens"]["view"] = {"type": kind, "image_size": 16, "codes": 8, "fit_steps": 5}
+    found = {}
+    for inputs in (True, False):
+        config["tokens"]["view"]["inputs"] = inputs
+        job, model, layout, examples = prepare(config)
+        example = next(each for each in examples if each.spans)
+        found[inputs], token = layout.prompt(example), job.tokens["view"]
+        assert layout.sequence(example)[: len(found[inputs])] == found[inputs]
+        assert not any(
+            b.vectors or max(b.ids) >= model.vocabulary.base
+            for b in layout.blocks(example, None, "no pictures")
+        )
+        assert bool(token.why_no_export) == (inputs or token.continuous)
+    (extra,) = [block for block in found[True] if block not in found[False]]
+    (wanted,) = token.tokenizer.encode([example.pictures[0].value().load()])
+    if token.continuous:
+        np.testing.assert_array_equal(extra.vectors.span.load(), wanted)
+    else:
+        assert extra.ids == model.vocabulary.write("view", wanted) and not extra.learn

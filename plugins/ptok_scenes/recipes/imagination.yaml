@@ -2,7 +2,8 @@
 model: HuggingFaceTB/SmolVLM-256M-Instruct
 
 tokens:
-  view: {type: vqgan-rgb, image_size: 64}   # or vqgan-gray; or {type: depth-vqvae}
+  # Or vqgan-gray, vae-latents or depth-vqvae. `inputs` shows the model its pictures as codes too.
+  view: {type: vqgan-rgb, image_size: 64, inputs: true}
 
 data:
   rooms: {type: rooms, limit: 500, size: 32}  # the task renders its own views
