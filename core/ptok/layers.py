@@ -49,6 +49,7 @@ def compile_layers(backbone: Backbone) -> None:
     from torch._functorch import config as backward
 
     config.recompile_limit = max(config.recompile_limit, 32)
+    config.optimize_ddp = False  # a graph is one layer, so gradients overlap already
     backward.force_non_lazy_backward_lowering = True  # so that a failure shows where it is caught
     passes = [_Pass.of(layer) for layer in backbone.layers if getattr(layer, "fixed_shapes", True)]
 
