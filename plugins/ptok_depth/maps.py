@@ -46,13 +46,13 @@ def _pixels(path: Path) -> np.ndarray:
         return np.load(path, allow_pickle=False).squeeze()
     with Image.open(path) as file:
         image = ImageOps.exif_transpose(file)
-    if image.mode == "F":
+    if image.mode in ("F", "L"):
         return np.asarray(image)
     if image.mode.startswith("I"):
         values = np.asarray(image)
         return values.astype(np.uint16) if 0 <= values.min() <= values.max() < 2**16 else values
     rgb = np.asarray(image.convert("RGB"))
-    if np.ptp(rgb, axis=2).max() > 8:
+    if np.ptp(np.moveaxis(rgb, 2, 0).copy(), axis=0).max() > 8:  # far faster plane by plane
         raise ValueError("it is in colour, and a colour scale cannot be undone")
     return rgb[..., 2]  # the channel that AURORA reads
 

@@ -34,8 +34,8 @@ def trained(model, folder, steps, questions):
     process("-m", "ptok", "export", folder / "run", folder / "export")
     run = ptok.load(folder / "run", overrides=[f"eval.limit={questions}"])
     asked = run.held_out("relative-depth")
-    thinking, name = [each for each in asked if each.mode == "cot"], "blink_3pointscenter"
-    (images := folder / "set/images/blink3pointscenter").mkdir(parents=True)
+    thinking, name = [each for each in asked if each.mode == "cot"], "blink_5pointscenter"
+    (images := folder / "set/images/blink5pointscenter").mkdir(parents=True)
     for number, example in enumerate(thinking):
         example.pictures[0].load().save(images / f"{number}.png")
     for kind in ("questions", "answers"):
