@@ -194,7 +194,8 @@ class Both(ptok.CurriculumTask):
 
 def test_codes_and_vectors_mix_in_one_response(tiny, views, small, tmp_path, install):
     install(("task", "both", Both))
-    config = views_config(tiny, views | {"limit": 2}, small, max_steps=100, batch_size=2, lr=1e-2)
+    token = small | {"guidance": {"text": 1}}  # the text goes on from views like the true ones
+    config = views_config(tiny, views | {"limit": 2}, token, max_steps=250, batch_size=2, lr=5e-3)
     config["tokens"]["boxes"] = {"type": "box-pixels", "bins": 8, "soft_targets": False}
     config["tokens"]["boxes"]["greedy"] = "likeliest"
     config["tasks"] = [{"type": "both"}]
