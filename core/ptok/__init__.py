@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ptok.attention import Attend, dense_attention
     from ptok.backbone import FILLED, Backbone, Block, Features, Turn, Vectors
     from ptok.benchmarks import Benchmark, BenchmarkOptions
-    from ptok.cache import Cache, Lazy, digest, model_digest
+    from ptok.cache import Cache, Lazy, digest, model_digest, seed_from
     from ptok.config_file import read_section
     from ptok.config_schema import schema
     from ptok.console import note, run_command, show_fields, show_results, show_table, track
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from ptok.exporting import export
     from ptok.files import (
         atomic,
+        folded,
         read_json,
         read_json_lines,
         read_tensors,
@@ -62,7 +63,7 @@ if TYPE_CHECKING:
         parse_row,
     )
     from ptok.outputs import compare, score
-    from ptok.pictures import Frame, Picture, image_files, read_pictures
+    from ptok.pictures import Frame, Picture, data_url, image_files, read_pictures
     from ptok.plan import check
     from ptok.plugin_files import use_plugin
     from ptok.ranks import fill, in_shares, joined, on_main
@@ -70,6 +71,7 @@ if TYPE_CHECKING:
     from ptok.representation import Representation
     from ptok.run import Answer, Run, load
     from ptok.schedules import Schedule
+    from ptok.scores import groups
     from ptok.spans import decode, encode, fit
     from ptok.tasks import CurriculumTask, TaskOptions, in_turn
     from ptok.text import Text
@@ -81,7 +83,7 @@ _EXPORTS = {
     "attention": "Attend dense_attention",
     "backbone": "Backbone Block FILLED Features Turn Vectors",
     "benchmarks": "Benchmark BenchmarkOptions",
-    "cache": "Cache Lazy digest model_digest",
+    "cache": "Cache Lazy digest model_digest seed_from",
     "config_file": "read_section",
     "config_schema": "schema",
     "console": "note run_command show_fields show_results show_table track",
@@ -93,7 +95,7 @@ _EXPORTS = {
     "evaluation": "evaluate",
     "examples": "Example Span",
     "exporting": "export",
-    "files": "atomic read_json read_json_lines read_tensors require_empty write_json "
+    "files": "atomic folded read_json read_json_lines read_tensors require_empty write_json "
     "write_tensors write_text",
     "grammar": "Grammar",
     "grammar_processor": "GrammarProcessor",
@@ -104,7 +106,7 @@ _EXPORTS = {
     "labels": "label",
     "options": "ConfigPath ModelName Options Part create filled holding parse_row",
     "outputs": "compare score",
-    "pictures": "Frame Picture image_files read_pictures",
+    "pictures": "Frame Picture data_url image_files read_pictures",
     "plan": "check",
     "plugin_files": "use_plugin",
     "ranks": "fill in_shares joined on_main",
@@ -113,6 +115,7 @@ _EXPORTS = {
     "representation": "Representation",
     "run": "Answer Run load",
     "schedules": "Schedule",
+    "scores": "groups",
     "spans": "decode encode fit",
     "tasks": "CurriculumTask TaskOptions in_turn",
     "text": "Text",

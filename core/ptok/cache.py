@@ -34,6 +34,11 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+def seed_from(*values: Any) -> int:
+    """A seed of 60 bits, from what `digest` takes."""
+    return int(digest(*values)[:15], 16)
+
+
 @dataclass(frozen=True, slots=True)
 class Lazy:
     """A value that is loaded when needed, so that memory does not grow with the data."""

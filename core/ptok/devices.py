@@ -24,6 +24,12 @@ def autocast(device: torch.device, dtype: torch.dtype, cached: bool = True) -> t
     return torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16, cached)
 
 
+def full_precision() -> torch.autocast:
+    """For tokenizers and decoders, which a model's pass may call: their results must not depend
+    on who asks."""
+    return torch.autocast(pick_device().type, enabled=False)
+
+
 def pick_dtype(precision: Precision) -> torch.dtype:
     """`auto` is bf16 where the hardware has it; emulated bf16 is slower than fp32."""
     if precision != "auto":

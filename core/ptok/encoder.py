@@ -12,10 +12,11 @@ import numpy as np
 from ptok import ranks
 from ptok.cache import Cache, Lazy, digest
 from ptok.console import track
+from ptok.devices import full_precision
 from ptok.errors import InputError
 from ptok.examples import Example, Span
 from ptok.job import Job
-from ptok.tokens import SPEC_FILE, TokenOptions
+from ptok.tokens import SPEC_FILE, PerceptionToken, TokenOptions
 
 _BATCH = 16
 
@@ -26,13 +27,16 @@ def span_values(examples: Iterable[Example], token: str) -> list[Lazy]:
     return list(dict.fromkeys(s.value for s in spans if s.token == token and s.codes is None))
 
 
+def _own_options(token: PerceptionToken) -> dict[str, Any]:
+    return {k: v for k, v in token.spec().items() if k not in TokenOptions.model_fields}
+
+
 def fit_tokenizer(job: Job, name: str, values: Sequence[Lazy]) -> Path:
     """The cache's folder with this fit, which is made if it is not there."""
     if not values:
         raise InputError(f"tokens.{name}: no task writes it, so it cannot be fitted. Take it out.")
     token, seed = job.tokens[name], job.config.train.seed
-    own = {k: v for k, v in token.spec().items() if k not in TokenOptions.model_fields}
-    key = digest("fitted", token.entry.version, own, seed, [value.key for value in values])
+    key = digest("fitted", token.revision, _own_options(token), seed, [v.key for v in values])
     folder = Cache().path(key)
     if not all(ranks.on_each(folder.exists)):
         token.tokenizer.fit(values, seed)
@@ -49,7 +53,7 @@ class Encoder:
     def __init__(self, job: Job, loaded: bool = False) -> None:
         self._job, self._cache, self._loaded = job, Cache(), loaded
         self._scopes: dict[str, str] = {}  # for each learned tokenizer, a digest of its files
-        self._recent = lru_cache(64)(self._encode_one)  # a prompt is laid out again in each round
+        self._recent = lru_cache(64)(self._fresh)  # a prompt is laid out again in each round
         self.values: dict[str, list[Lazy]] = {}  # for each type, all that is trained on
 
     def fit(self, examples: Sequence[Example], fitted: Mapping[str, Path]) -> None:
@@ -63,9 +67,10 @@ class Encoder:
             token.tokenizer.load(path)
             files = sorted(file for file in (path, *path.rglob("*")) if file.is_file())
             contents = [file.read_bytes() for file in files if file.name != SPEC_FILE]
-            settings = token.decoder.canvas, token.tokenizer.settings()
-            self._scopes[name] = digest(token.entry.name, contents, settings)
-            shown = (s.value for e in examples for s in self.inputs(e) if s.token == name)
+            settings = token.tokenizer.settings() or _own_options(token)
+            self._scopes[name] = digest(token.revision, contents, settings)
+            showing = examples if token.shows_inputs else ()
+            shown = (picture.value() for example in showing for picture in example.pictures)
             spans = [Span(name, value) for value in dict.fromkeys([*values, *shown])]
             ranks.fill(self._encode, spans, lambda span: self._key(span) in self._cache)
         self._loaded = True
@@ -82,12 +87,13 @@ class Encoder:
         dtype = np.float32 if token.continuous else np.int32
         for start in track(range(0, len(spans), _BATCH), f"Encoding {name}", unit_scale=_BATCH):
             batch = spans[start : start + _BATCH]
-            found = token.tokenizer.encode([span.value.load() for span in batch])
+            found = self._fresh(name, *(span.value for span in batch))
             for span, codes in zip(batch, found, strict=True):
                 self._cache.put(self._key(span), {"codes": np.array(codes, dtype)})
 
-    def _encode_one(self, name: str, value: Lazy) -> Any:
-        return self._job.tokens[name].tokenizer.encode([value.load()])[0]
+    def _fresh(self, name: str, *values: Lazy) -> list[Any]:
+        with full_precision():
+            return self._job.tokens[name].tokenizer.encode([value.load() for value in values])
 
     def codes(self, span: Span) -> Any:
         """A list of codes, or a continuous type's array."""
@@ -100,7 +106,7 @@ class Encoder:
             found = self._cache.get(key)["codes"]
             return found if token.continuous else found.tolist()
         if self._loaded or not token.tokenizer.learned:
-            return self._recent(span.token, span.value)
+            return self._recent(span.token, span.value)[0]
         return [slot.start for slot in token.grammar.slots] * token.grammar.most
 
     def vectors(self, span: Span) -> Lazy:

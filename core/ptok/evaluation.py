@@ -11,7 +11,7 @@ from typing import Any
 from ptok import overlap, ranks
 from ptok.ablation import ABLATIONS, replace_spans
 from ptok.benchmarks import open_benchmark
-from ptok.cache import digest
+from ptok.cache import seed_from
 from ptok.config_file import read_section
 from ptok.dataset import Dataset
 from ptok.errors import InputError, explained, suggest, try_each
@@ -33,9 +33,7 @@ def _predict(
         thinks = arm == "model"
         asked = [e for e in questions.examples if e.answer is not None or (thinks and e.spans)]
         options = {"spans": thinks, "temperature": run.job.config.eval.temperature, **options}
-        pairs = try_each(
-            lambda e: (e, run.request(e, seed=int(digest(e.id)[:15], 16), **options)), asked
-        )
+        pairs = try_each(lambda e: (e, run.request(e, seed=seed_from(e.id), **options)), asked)
     # Questions on one picture go in one batch, and share its prefill.
     pairs.sort(key=lambda pair: (pair[0].answer is None, [p.key for p in pair[0].pictures]))
     examples = [example for example, _ in pairs]

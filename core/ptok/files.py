@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import shutil
+import unicodedata
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from ptok.errors import InputError, try_each
+
+
+def folded(name: str) -> str:
+    """The same however Windows or macOS spell the letters' case and accents."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def read_bytes(path: Path) -> bytes:

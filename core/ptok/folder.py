@@ -144,7 +144,7 @@ class RunFolder:
                 **facts,
             }
             write_json(self.manifest, manifest | {"config": job.resolved()})
-        elif not any(self.read_manifest().get(key) == facts[key] for key in ("inputs", "examples")):
+        elif self.read_manifest().get("inputs") != facts["inputs"]:
             raise InputError(
                 f"The data or the base model has changed since {self.path} was started, so it "
                 "cannot resume. Restore them, or choose another --out."

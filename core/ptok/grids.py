@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
-from scipy.ndimage import zoom
 from torch import Tensor
 
 from ptok.errors import InputError
@@ -114,6 +113,8 @@ class Grid(Representation):
         return {"mse": float(np.mean(errors))} if errors else {}
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
+        from scipy.ndimage import zoom  # slow to import
+
         shares = zoom(rng.random((4, 4, self.channels)), (16, 16, 1), order=1)
         return self.clean(self.from_shares(shares[..., 0] if self.channels == 1 else shares))
 
@@ -154,10 +155,14 @@ class GridToken(PerceptionToken):
 
     def __init__(self, options: GridVQOptions) -> None:
         super().__init__(options)
+        self.tokenizer = self.decoder = self._vq = self.quantiser()
+
+    def quantiser(self) -> Any:
+        """The tokenizer and decoder: a `GridVQ`, or one with its `length` and `features`."""
         grid = create("representation", {"type": self.representation})
         if not isinstance(grid, Grid):
             raise InputError(f"{type(self).__name__} needs '{self.representation}' to be a Grid.")
-        self.tokenizer = self.decoder = self._vq = _RepresentedVQ(options, grid)
+        return _RepresentedVQ(self.options, grid)
 
     @property
     def grammar(self) -> Grammar:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ptok import bottleneck, ranks
 from ptok.backbone import FILLED, Block, Turn, Vectors, length
-from ptok.cache import Lazy, digest
+from ptok.cache import Lazy, digest, seed_from
 from ptok.console import track
 from ptok.continuous import Condition
 from ptok.encoder import Encoder
@@ -79,7 +79,7 @@ class Layout:
                 made += [*[token.cue] * (not cued), self.stop]
                 vectors = self._encoder.vectors(part)
                 if apart is not None:
-                    seed = rng.getrandbits(60) if rng else int(digest(part.value.key)[:15], 16)
+                    seed = rng.getrandbits(60) if rng else seed_from(part.value.key)
                     draft = self.draft(part.token, vectors, seed)
                     draw, dropout = rng.random() if rng else 1, token.dropout
                     if draw < dropout.text + dropout.pictures:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ptok.devices import full_precision
 from ptok.tokens import PerceptionToken
 from ptok.vocabulary import Vocabulary
 
@@ -39,7 +40,8 @@ class Written:
     def decoded(self, token: PerceptionToken) -> Any:
         """Its value, or None if it was cut."""
         if self._value is None and not self.cut:
-            (self._value,) = token.decoder.decode([self.codes])
+            with full_precision():
+                (self._value,) = token.decoder.decode([self.codes])
         return self._value
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
+import sys
 import typing
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -56,6 +59,17 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 RowT = TypeVar("RowT", bound=pydantic.BaseModel)
 
 
+@cache
+def _sources(module: str) -> str:
+    """A hash of the Python files in the module's top package."""
+    package = sys.modules.get(module.partition(".")[0])
+    files = [
+        file for folder in getattr(package, "__path__", ()) for file in Path(folder).rglob("*.py")
+    ]
+    files = sorted(files) or [Path(getattr(package, "__file__", None) or "")]
+    return hashlib.sha256(b"".join(f.read_bytes() for f in files if f.is_file())).hexdigest()
+
+
 class Part:
     """Anything that a config's `type:` picks. Annotate `options` with your own options class.
 
@@ -71,6 +85,11 @@ class Part:
     @classmethod
     def options_class(cls) -> type[Options]:
         return typing.get_type_hints(cls)["options"]
+
+    @property
+    def revision(self) -> str:
+        """For cache keys: it changes with the plugin's version, and with any edit to its code."""
+        return f"{self.entry.name} {self.entry.version} {_sources(type(self).__module__)}"
 
     def spec(self) -> dict[str, Any]:
         """The config section that builds this part again."""

@@ -26,7 +26,6 @@ class Origins:
 
     def __init__(self, folder: Path, manifest: Mapping[str, Any]) -> None:
         self._folder, self._parts = folder, manifest.get("parts", {})
-        self._versions = manifest.get("versions", {})
 
     def check(self, kind: str, name: Any) -> None:
         """Refuse if the part is missing, or comes from another state of its file."""
@@ -35,11 +34,7 @@ class Origins:
         if "file" in origin:
             self._check_file(origin["file"], origin["sha256"], here)
         elif not here and origin:
-            self._ask_for({origin["distribution"]: origin["version"]}, f"{kind} '{name}'")
-        elif not here and not self._parts:  # such a manifest names only the distributions
-            known = {"torch", "transformers", *(entry.distribution for entry in plugins().entries)}
-            if absent := {n: v for n, v in self._versions.items() if n not in known}:
-                self._ask_for(absent, f"{kind} '{name}'")
+            self._ask_for(origin["distribution"], origin["version"], f"{kind} '{name}'")
 
     def _check_file(self, file: str, sha256: str, here: list[Entry]) -> None:
         needs = f"{self._folder} was trained with the plugin file {file} (SHA-256 {sha256})"
@@ -53,19 +48,18 @@ class Origins:
                 f"{needs}, and {here[0].plugin} differs from it. Give the file as it was then."
             )
 
-    def _ask_for(self, versions: Mapping[str, str], part: str) -> None:
+    def _ask_for(self, name: str, version: str, part: str) -> None:
         found, needs = plugins(), f"{self._folder} needs"
-        for name, version in versions.items():
-            if name == "local":
-                raise InputError(f"{needs} the {part}, which a script registered. Do that again.")
-            if why := next((w for n, w in found.broken.items() if n.endswith(f"({name})")), None):
-                raise InputError(f"{needs} the plugin {name} {version}, which fails to load: {why}")
-            if any(entry.distribution == name for entry in found.entries):
-                raise InputError(
-                    f"{needs} the {part} of {name} {version}, which the installed {name} lacks. "
-                    f"Install that version: `pip install {name}=={version}`."
-                )
+        if name == "local":
+            raise InputError(f"{needs} the {part}, which a script registered. Do that again.")
+        if why := next((w for n, w in found.broken.items() if n.endswith(f"({name})")), None):
+            raise InputError(f"{needs} the plugin {name} {version}, which fails to load: {why}")
+        if any(entry.distribution == name for entry in found.entries):
+            raise InputError(
+                f"{needs} the {part} of {name} {version}, which the installed {name} lacks. "
+                f"Install that version: `pip install {name}=={version}`."
+            )
         raise InputError(
-            f"{needs} the plugin {' and '.join(map(' '.join, versions.items()))}, which is not "
-            f"installed. Install it from its source, as in `pip install {' '.join(versions)}`."
+            f"{needs} the plugin {name} {version}, which is not installed. "
+            f"Install it from its source, as in `pip install {name}`."
         )

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import base64
-import io
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from PIL import Image
 
+from ptok.pictures import data_url
+
 
 def inline(image: Image.Image) -> str:
-    image, file = image.convert("RGB"), io.BytesIO()
-    image.thumbnail((336, 336))
-    image.save(file, "JPEG", quality=88)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+    return data_url(image, 336, quality=88)
 
 
 def render(page: str, **values: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import io
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -210,3 +211,11 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def data_url(image: Image.Image, longest: int, quality: int = 92) -> str:
+    """As a JPEG with no side above `longest`."""
+    image, file = image.convert("RGB"), io.BytesIO()
+    image.thumbnail((longest, longest))
+    image.save(file, "JPEG", quality=quality)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

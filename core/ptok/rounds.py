@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ptok.backbone import Block, length
-from ptok.cache import Lazy, digest
+from ptok.cache import Lazy, seed_from
 from ptok.config import Config
 from ptok.console import track
 from ptok.continuous import Condition
@@ -77,7 +77,7 @@ class Rounds:
         def under(conditions: Sequence[Condition]) -> Drafts:
             return Drafts(self._model, [[context(each, c) for each in batch] for c in conditions])
 
-        seeds = [int(digest(each.request.seed, len(each.spans))[:15], 16) for each in batch]
+        seeds = [seed_from(each.request.seed, len(each.spans)) for each in batch]
         with self._model.autocast():
             spans = self._model.network(name).sample(under, seeds)
         for each, span in zip(batch, spans.float().cpu().numpy(), strict=True):

@@ -21,11 +21,16 @@ class Outcome:
     split: str = ""
 
 
-def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[tuple[Any, list[T]]]:
-    groups = defaultdict(list)
+def groups(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
+    """The items under their keys, in the order that those first appear."""
+    found = defaultdict(list)
     for item in items:
-        groups[key(item)].append(item)
-    return sorted(groups.items())
+        found[key(item)].append(item)
+    return dict(found)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[tuple[Any, list[T]]]:
+    return sorted(groups(items, key).items())
 
 
 def wilson(right: int, n: int) -> list[float]:

@@ -47,7 +47,8 @@ class Tokenizer(ABC):
         raise NotImplementedError
 
     def settings(self) -> Any:
-        """What affects a learned one's codes, besides its saved files and its decoder's canvas."""
+        """What affects a learned one's codes, besides its saved files. By default, a change to any
+        of the type's own options encodes anew."""
         return None
 
     def statistics(self) -> dict[str, float]:

@@ -69,11 +69,8 @@ def _train(job: Job, folder: RunFolder) -> Run:
     curriculum = Curriculum(job.tasks, by_task, job.schedule, options, totals)
     fitted = ranks.on_main(lambda: {n: p for n, p in folder.tokenizers(job).items() if p.exists()})
     encoder.fit(examples, fitted)
-    identities = [example.key for example in examples]
     facts = {
-        "inputs": digest(model_digest(job.config.model), identities),
-        # For manifests without `inputs`. This one also changes when a backbone gains an option.
-        "examples": digest(job.backbone.fingerprint, identities),
+        "inputs": digest(model_digest(job.config.model), [example.key for example in examples]),
         "longest_response": max(response for pairs in lengths.values() for _, response in pairs),
         "data": dataset.summary(),
     }

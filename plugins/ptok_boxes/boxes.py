@@ -11,18 +11,6 @@ from PIL import Image, ImageDraw
 
 import ptok
 
-_T = Image.Transpose
-# Whether x and y swap, and then whether each is mirrored.
-_TURNS = {
-    _T.FLIP_LEFT_RIGHT: (False, True, False),
-    _T.FLIP_TOP_BOTTOM: (False, False, True),
-    _T.ROTATE_180: (False, True, True),
-    _T.TRANSPOSE: (True, False, False),
-    _T.ROTATE_270: (True, True, False),
-    _T.ROTATE_90: (True, False, True),
-    _T.TRANSVERSE: (True, True, True),
-}
-
 
 def ordered(boxes: np.ndarray) -> np.ndarray:
     """With the top left corner first."""
@@ -105,9 +93,8 @@ class Boxes(ptok.Representation):
         return ptok.Lazy.of(np.concatenate(found)) if found else None
 
     def turn(self, value: np.ndarray, turn: Image.Transpose) -> np.ndarray:
-        swap, *mirror = _TURNS[turn]
-        corners = value.reshape(-1, 2, 2)[..., :: -1 if swap else 1]
-        return ordered(np.where(mirror, 1 - corners, corners))
+        mirrored = ptok.turn_vectors(np.ones(2), turn) < 0
+        return ordered(ptok.turn_vectors(value.reshape(-1, 2), turn) + mirrored)
 
     def draw(self, value: np.ndarray, image: Image.Image) -> Image.Image:
         image = image.copy()

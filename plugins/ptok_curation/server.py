@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import io
 import os
 from functools import cached_property
 from typing import Any
@@ -46,11 +44,7 @@ class ServerOptions(ptok.Options):
 def _part(part: str | ptok.Picture) -> dict[str, Any]:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    image, file = part.load(), io.BytesIO()
-    image.thumbnail((2048, 2048))
-    image.save(file, "JPEG", quality=92)
-    url = "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
-    return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "image_url", "image_url": {"url": ptok.data_url(part.load(), 2048)}}
 
 
 class Server(LanguageModel):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import os
 import re
-import unicodedata
 from contextlib import suppress
 from functools import lru_cache
 from itertools import takewhile
@@ -18,11 +17,7 @@ import ptok
 
 def column(name: object) -> str:
     """One spelling for `Image 1`, `image-1` and `image_1`."""
-    return re.sub(r"[\s-]+", "_", folded(str(name)).strip())
-
-
-def folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return re.sub(r"[\s-]+", "_", ptok.folded(str(name)).strip())
 
 
 def text(cell: object) -> str:
@@ -56,7 +51,7 @@ def lettered(row: dict[str, Any]) -> list[Any]:
 def _names(folder: Path, changed: int) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {}
     for path in folder.iterdir():
-        names.setdefault(folded(path.name), []).append(path.name)
+        names.setdefault(ptok.folded(path.name), []).append(path.name)
     return names
 
 
@@ -70,7 +65,7 @@ def find(folder: Path, name: str) -> Path:
     try:
         for part in given.parts[len(path.parts) :]:
             if not (path / part).exists():
-                (part,) = _names(path, path.stat().st_mtime_ns)[folded(part)]
+                (part,) = _names(path, path.stat().st_mtime_ns)[ptok.folded(part)]
             path /= part
     except (KeyError, OSError, ValueError):
         return given

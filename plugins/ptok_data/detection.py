@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 
 import ptok
-from ptok_data.cells import folded
 
 _NONE = np.zeros((0, 4))
 
@@ -89,7 +88,7 @@ def by_stem(folder: Path, files: Sequence[Path]) -> dict[str, Path]:
     found: dict[str, Path] = {}
 
     def add(file: Path) -> None:
-        stem = folded(file.relative_to(folder).with_suffix("").as_posix())
+        stem = ptok.folded(file.relative_to(folder).with_suffix("").as_posix())
         if found.setdefault(stem, file) != file:
             raise ptok.InputError(f"{found[stem]} and {file} share a name. Take one out.")
 

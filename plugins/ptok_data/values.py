@@ -24,16 +24,18 @@ def from_cell(
     if isinstance(given, str):
         given = cells.find(row.folder, given)
     load = partial(representation.for_picture, given, picture, row.options.frame)
-    cache, entry = ptok.Cache(), representation.entry
+
+    def identity() -> str:
+        """Of the value itself, so that a run resumes after an edit that reads the same."""
+        return ptok.digest(load())
+
     try:
-        content = given.read_bytes() if isinstance(given, Path) else repr(given)
-        reading = entry.version, representation.spec(), row.options.frame
-        key = ptok.digest("cell", content, *reading, picture.size, picture.orientation)
-        if not isinstance(given, Path):
-            load()
-        elif key not in cache:
-            load()
-            cache.write(key, b"")
+        if isinstance(given, Path):
+            how = representation.revision, representation.spec(), row.options.frame
+            read = ptok.digest("cell", given.read_bytes(), how, picture.size, picture.orientation)
+            key = ptok.Cache().remembered(read, identity)
+        else:
+            key = identity()
     except (ptok.InputError, OSError, EOFError, ValueError) as error:  # a plugin's `read` may leak
         reason = f"{given}: {e}." if (e := getattr(error, "strerror", None)) else error
         raise ptok.InputError(f"{row.where}, `{column}`: {reason}") from None

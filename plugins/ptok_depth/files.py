@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -17,8 +16,7 @@ SUFFIXES = (".png", ".npy", ".pfm", ".pgm", ".tif", ".tiff")
 
 
 def _stem(name: str) -> str:
-    """The same however Windows or macOS spell the letters' case and accents."""
-    return unicodedata.normalize("NFC", str(PurePosixPath(name).with_suffix(""))).casefold()
+    return ptok.folded(str(PurePosixPath(name).with_suffix("")))
 
 
 class DepthFilesOptions(ptok.Options):

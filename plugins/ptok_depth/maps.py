@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +12,6 @@ import ptok
 
 Larger = Literal["nearer", "farther"]
 
-_COMPARED = (80, 80)
 _KEPT = 512  # the longest side of a stored map
 
 
@@ -83,7 +81,7 @@ class DepthOptions(ptok.Options):
     larger: Larger | None = None  # in the files that a user's table names
 
 
-class Depth(ptok.Representation):
+class Depth(ptok.Grid):
     options: DepthOptions
 
     def read(self, path: Path) -> np.ndarray:
@@ -98,25 +96,11 @@ class Depth(ptok.Representation):
         turn = picture.turn_for(None if width == height else (width, height), frame)
         return compact(depth if turn is None else self.turn(depth, turn))
 
-    def turn(self, value: np.ndarray, turn: Image.Transpose) -> np.ndarray:
-        return np.asarray(Image.fromarray(np.asarray(value, np.float32)).transpose(turn))
-
     def draw(self, value: np.ndarray, image: Image.Image) -> Image.Image:
         grey = Image.fromarray(
             (np.nan_to_num(value.astype(np.float32)) * 255).round().astype(np.uint8)
         )
         return grey.resize(image.size, Image.Resampling.BILINEAR)
-
-    def distance(self, value: np.ndarray, truth: np.ndarray) -> float:
-        errors = (resized(value, _COMPARED) - resized(truth, _COMPARED)) ** 2
-        valid = ~np.isnan(errors)
-        return float(errors[valid].sum() / max(1, valid.sum()))
-
-    def metrics(
-        self, values: Sequence[np.ndarray | None], truths: Sequence[np.ndarray]
-    ) -> dict[str, float]:
-        errors = [self.distance(v, t) for v, t in zip(values, truths, strict=True) if v is not None]
-        return {"mse": float(np.mean(errors))} if errors else {}
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         coarse = Image.fromarray(rng.random((4, 4), np.float32))

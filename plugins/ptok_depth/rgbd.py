@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
@@ -22,8 +21,8 @@ class RgbdOptions(ptok.SourceOptions, DepthFilesOptions):
 
 
 def _words(name: str) -> _Key:
-    text = unicodedata.normalize("NFC", name).casefold()
-    return tuple(int(w) if w.isdecimal() else w for w in re.findall(r"\d+|[^\W\d_]+", text))
+    words = re.findall(r"\d+|[^\W\d_]+", ptok.folded(name))
+    return tuple(int(word) if word.isdecimal() else word for word in words)
 
 
 class _Paired(DepthFiles):

@@ -72,14 +72,13 @@ class DepthVQ(ptok.GridVQ):
         self.describe(self.alone(self.codebook))  # no data comes with it
 
 
-class DepthVQVAE(ptok.PerceptionToken):
+class DepthVQVAE(ptok.GridToken):
     options: DepthVQOptions
     representation = "depth"
     default_prefix = "DEPTH"
 
-    def __init__(self, options: DepthVQOptions) -> None:
-        super().__init__(options)
-        self.tokenizer = self.decoder = self._vq = DepthVQ(options)
+    def quantiser(self) -> DepthVQ:
+        return DepthVQ(self.options)
 
     @classmethod
     def accepts(cls, path: Path) -> bool:
@@ -90,11 +89,3 @@ class DepthVQVAE(ptok.PerceptionToken):
         options, default = self.options, DepthVQOptions()
         same = all(getattr(options, k) == getattr(default, k) for k in DepthVQ.shape)
         return options.saved or (SHIPPED if same and not options.fit_steps else None)
-
-    @property
-    def grammar(self) -> ptok.Grammar:
-        codes = (range(self._vq.size),) * self._vq.length
-        return ptok.Grammar(codes, start=f"<{self.prefix}_START>", end=f"<{self.prefix}_END>")
-
-    def features(self) -> Tensor:
-        return self._vq.features()

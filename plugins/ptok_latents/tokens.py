@@ -72,7 +72,7 @@ class Latents(ptok.Tokenizer, ptok.Decoder):
         self.autoencoder.save(folder)
 
     def settings(self) -> Any:
-        return self._options.patch, self._options.posterior_noise
+        return self.canvas, self._options.patch, self._options.posterior_noise
 
     @property
     def native(self) -> Own | None:
@@ -114,7 +114,7 @@ class Latents(ptok.Tokenizer, ptok.Decoder):
         pixels = coder.pixels(self.image(value))
         if self._options.posterior_noise:
             shape = coder.channels, *(side // coder.cell for side in pixels.shape[1:])
-            noise = draw(int(ptok.digest(value)[:15], 16), shape)[1]
+            noise = draw(ptok.seed_from(value), shape)[1]
         patches = coder.patches(coder.encode(pixels, noise), self._options.patch)
         return patches.flatten(0, 1).cpu().numpy()
 
@@ -124,8 +124,7 @@ class Latents(ptok.Tokenizer, ptok.Decoder):
     def decode(self, spans: Sequence[np.ndarray]) -> list[np.ndarray]:
         coder, side = self.autoencoder, self._options.patch
         latents = (coder.joined(torch.tensor(span).unflatten(0, self.grid), side) for span in spans)
-        with torch.autocast(coder.model.device.type, enabled=False):
-            images = [coder.decode(latent) / 2 + 0.5 for latent in latents]
+        images = [coder.decode(latent) / 2 + 0.5 for latent in latents]
         return [image.clamp(0, 1).permute(1, 2, 0).cpu().numpy() for image in images]
 
 

@@ -13,7 +13,7 @@ from pydantic import Field, PositiveFloat
 import ptok
 from ptok_scenes.question import Question, lettered
 from ptok_scenes.scene import Camera, Overhead, Scene, Viewpoint, coverage, floor_grid
-from ptok_scenes.spatial import MASK, Plan, SpatialOptions, SpatialTask, camera, groups
+from ptok_scenes.spatial import MASK, Plan, SpatialOptions, SpatialTask, camera
 from ptok_scenes.views import Shot
 
 _Path = Literal["rotation", "multi-camera"]
@@ -68,7 +68,7 @@ def _map(scene: Scene, cameras: list[Camera], padding: float) -> Overhead:
 def _sets(plans: list[Plan]) -> Iterator[list[Plan]]:
     """Four plans whose counts run on, to share the same four options. The highest come first,
     as they are the rarest."""
-    by_count = groups(plans, lambda plan: plan["count"])
+    by_count = ptok.groups(plans, lambda plan: plan["count"])
     for low in range(max(by_count, default=0) - 3, 0, -1):
         counts = list(range(low, low + 4))
         while all(by_count.get(count) for count in counts):
@@ -104,15 +104,15 @@ class MultiviewCounting(SpatialTask):
 
     def choose(self, plans: list[Plan], most: int, rng: np.random.Generator) -> list[Plan]:
         """Categories in turn, and within each the counts."""
-        alike = groups(plans, lambda plan: plan["name"]).values()
+        alike = ptok.groups(plans, lambda plan: plan["name"]).values()
         if self.options.distractors == "paper":
             evenly = ptok.in_turn(
-                ptok.in_turn(groups(each, lambda p: p["count"]).values()) for each in alike
+                ptok.in_turn(ptok.groups(each, lambda p: p["count"]).values()) for each in alike
             )
             made = [plan | {"options": _near(plan["count"], rng)} for plan in evenly]
         else:
             sets = ptok.in_turn(
-                ptok.in_turn(groups(_sets(each), lambda s: s[0]["count"]).values())
+                ptok.in_turn(ptok.groups(_sets(each), lambda s: s[0]["count"]).values())
                 for each in alike
             )
             made = [plan for each in sets or _sets(plans) for plan in each]

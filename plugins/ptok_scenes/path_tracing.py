@@ -16,7 +16,7 @@ import ptok
 from ptok_scenes import drawing
 from ptok_scenes.question import Question, lettered
 from ptok_scenes.scene import Camera, Overhead, Scene, Viewpoint, coverage, floor_grid, whole_floor
-from ptok_scenes.spatial import MASK, Plan, SpatialOptions, SpatialTask, camera, groups
+from ptok_scenes.spatial import MASK, Plan, SpatialOptions, SpatialTask, camera
 from ptok_scenes.views import Shot
 
 _Variant = Literal[
@@ -124,7 +124,7 @@ class PathTracing(SpatialTask):
         pool = sorted({name for plan in plans for name in plan["answers"]})
         made: list[Plan] = []
         excess: Counter[str] = Counter()
-        for plan in ptok.in_turn(groups(plans, lambda plan: plan["bin"]).values()):
+        for plan in ptok.in_turn(ptok.groups(plans, lambda plan: plan["bin"]).values()):
             right = min(rng.permutation(list(plan["answers"])).tolist(), key=excess.__getitem__)
             # From the opposite side first, and then what the scene does not hold at all.
             kinds = (

@@ -13,7 +13,7 @@ import ptok
 from ptok_scenes import drawing
 from ptok_scenes.question import Question, lettered
 from ptok_scenes.scene import Camera, Scene, Viewpoint, coverage, floor_grid
-from ptok_scenes.spatial import MASK, Plan, SpatialOptions, SpatialTask, camera, groups
+from ptok_scenes.spatial import MASK, Plan, SpatialOptions, SpatialTask, camera
 from ptok_scenes.views import Shot
 
 _FOV, _HEIGHT, _PITCH = np.pi / 2, 1.25, -0.2
@@ -124,7 +124,7 @@ def _holds(
 
 def _sets(plans: list[Plan], answers: tuple[str, ...]) -> Iterator[tuple[Plan, ...]]:
     """One plan of each sub-category, all with the same object and turn."""
-    by_kind = groups(plans, lambda plan: plan["kind"])
+    by_kind = ptok.groups(plans, lambda plan: plan["kind"])
     return zip(*(by_kind.get(kind, ()) for kind in answers), strict=False)
 
 
@@ -153,14 +153,14 @@ class PerspectiveTaking(SpatialTask):
 
     def choose(self, plans: list[Plan], most: int, rng: np.random.Generator) -> list[Plan]:
         """The six sub-categories in turn, each as often for every object and turn."""
-        alike = groups(plans, lambda plan: (plan["name"], plan["turn"])).values()
+        alike = ptok.groups(plans, lambda plan: (plan["name"], plan["turn"])).values()
         sets = [
             ptok.in_turn(list(_sets(each, answers)) for each in alike)
             for answers in _KINDS.values()
         ]
         made = [plan for pair in zip(*sets, strict=False) for each in pair for plan in each]
         if len(made) < min(_FEWEST, most):
-            made = ptok.in_turn(groups(plans, lambda plan: plan["kind"]).values())
+            made = ptok.in_turn(ptok.groups(plans, lambda plan: plan["kind"]).values())
         return [plan | {"move": int(rng.integers(len(_MOVES)))} for plan in made[:most]]
 
     def question(self, plan: Plan, shoot: Callable[[Viewpoint], Shot]) -> Question:

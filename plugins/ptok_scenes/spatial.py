@@ -3,14 +3,11 @@ all scenes; and only the chosen ones are rendered."""
 
 from __future__ import annotations
 
-import inspect
 import json
 from abc import abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -21,7 +18,6 @@ from ptok_scenes.question import Question
 from ptok_scenes.scene import Camera, Scene, Viewpoint
 from ptok_scenes.views import Shot, cached, render
 
-T = TypeVar("T")
 Plan = dict[str, Any]  # JSON values
 
 MASK = 64  # the side of the masks that visibility is measured on
@@ -35,13 +31,6 @@ class SpatialOptions(ImaginationOptions):
 def camera(fields: Sequence[Any]) -> Camera:
     """From a plan."""
     return Camera(tuple(fields[0]), *fields[1:])
-
-
-def groups(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[T]]:
-    found = defaultdict(list)
-    for item in items:
-        found[key(item)].append(item)
-    return dict(found)
 
 
 def _search(
@@ -74,11 +63,10 @@ class SpatialTask(ImaginationTask):
             for k, v in self.spec().items()
             if k not in {*ImaginationOptions.model_fields, "size"}
         }
-        code = Path(inspect.getfile(type(self))).read_bytes()
         # The seeds leave the code out, so that an edit to a comment changes no question.
         seeds = [ptok.digest(own, record.id) for record in records]
         keys = [
-            ptok.digest("plans", code, seed, scene.key)
+            ptok.digest("plans", self.revision, seed, scene.key)
             for seed, scene in zip(seeds, scenes, strict=True)
         ]
         search = partial(_search, partial(self.plan, options))

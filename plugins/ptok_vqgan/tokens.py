@@ -81,6 +81,13 @@ class _Either(ptok.Tokenizer, ptok.Decoder):
     def merit(self, probabilities: Tensor) -> Tensor:
         return self.inner.merit(probabilities)
 
+    def features(self) -> Tensor:
+        return self.inner.features()
+
+    @property
+    def length(self) -> int:
+        return self.inner.length
+
     @property
     def canvas(self) -> tuple[int, int]:
         return self.inner.canvas
@@ -92,15 +99,14 @@ class _Either(ptok.Tokenizer, ptok.Decoder):
         return self.inner.decode_mix(probabilities)
 
 
-class VqganRgb(ptok.PerceptionToken):
+class VqganRgb(ptok.GridToken):
     options: VqganOptions
     representation = "image"
     default_prefix = "IMAGE"
     mode: ClassVar[str] = "RGB"
 
-    def __init__(self, options: VqganOptions) -> None:
-        super().__init__(options)
-        self.tokenizer = self.decoder = self._vq = _Either(options, self.mode)
+    def quantiser(self) -> _Either:
+        return _Either(self.options, self.mode)
 
     @classmethod
     def accepts(cls, path: Path) -> bool:
@@ -119,14 +125,6 @@ class VqganRgb(ptok.PerceptionToken):
     @property
     def shows_inputs(self) -> bool:
         return self.options.inputs
-
-    @property
-    def grammar(self) -> ptok.Grammar:
-        codes = (range(self._vq.size),) * self._vq.inner.length
-        return ptok.Grammar(codes, start=f"<{self.prefix}_START>", end=f"<{self.prefix}_END>")
-
-    def features(self) -> Tensor:
-        return self._vq.inner.features()
 
 
 class VqganGray(VqganRgb):

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 import sys
 from types import SimpleNamespace
 
@@ -12,6 +11,8 @@ import yaml
 from pydantic import Field
 
 import ptok
+from ptok.dataset import Dataset
+from ptok.encoder import Encoder
 from ptok.folder import RunFolder
 from ptok.job import Job
 from ptok.registry import Plugins
@@ -154,20 +155,63 @@ def test_a_missing_plugin_is_named_by_a_run_and_by_its_export(tiny, tmp_path, fo
     register("corners")
     ptok.train(boxes_config(tiny, "corners"), out=tmp_path / "run")
     ptok.export(tmp_path / "run", tmp_path / "export")
-    shutil.copytree(tmp_path / "run", tmp_path / "old")
-    manifest = ptok.read_json(tmp_path / "old/manifest.json")
-    del manifest["parts"], manifest["inputs"]  # which the first runs of this format lack
-    ptok.write_json(tmp_path / "old/manifest.json", manifest)
-    assert ptok.load(tmp_path / "old").ask(noise(9, 9), "Where?", think="boxes").thoughts
-    (tmp_path / "old/results.json").unlink()
-    ptok.train(boxes_config(tiny, "corners"), out=tmp_path / "old")
     forget()
-    for name in ("run", "export", "old"):
+    for name in ("run", "export"):
         with pytest.raises(ptok.InputError, match=r"ptok-corners 1\.2.*`pip install ptok-corners`"):
             ptok.load(tmp_path / name)
     register("renamed")
     with pytest.raises(ptok.InputError, match=r"`pip install ptok-corners==1\.2`"):
         ptok.load(tmp_path / "run")
+
+
+FILLING = """
+import ptok
+from ptok_boxes.tokens import BoxOptions, BoxPixels
+
+class Options(BoxOptions):
+    shift: int = 0
+
+class Constant(ptok.Tokenizer):
+    learned = True
+
+    def __init__(self, options):
+        self.size, self.shift = options.bins, options.shift
+
+    def fit(self, values, seed):
+        self.code = CODE
+
+    def save(self, folder):
+        ptok.write_json(folder / "code.json", self.code)
+
+    def load(self, folder):
+        self.code = ptok.read_json(folder / "code.json")
+
+    def encode(self, values):
+        return [[self.code + self.shift] * 4 for _ in values]
+
+class Tokens(BoxPixels):
+    options: Options
+
+    def __init__(self, options):
+        super().__init__(options)
+        self.tokenizer = Constant(options)
+"""
+
+
+def test_cached_codes_follow_a_plugins_options_and_edits(tiny, tmp_path, install, monkeypatch):
+    def codes(fitted, **options):
+        (tmp_path / f"filling{fitted}.py").write_text(FILLING.replace("CODE", str(fitted)))
+        monkeypatch.syspath_prepend(tmp_path)
+        ptok.plugins().unregister("test-plugin")
+        install(("token", "filling", f"filling{fitted}:Tokens"))
+        config = boxes_config(tiny, "filling")
+        config["tokens"]["boxes"] |= options
+        job = Job(config)
+        examples, encoder = Dataset(job).training()["counting"], Encoder(job)
+        encoder.fit(examples, {})
+        return encoder.codes(next(e for e in examples if e.spans).spans[0])
+
+    assert [codes(1), codes(1, shift=1), codes(5)] == [[1] * 4, [2] * 4, [5] * 4]
 
 
 class LaterBoxOptions(BoxOptions):

@@ -13,6 +13,8 @@ import ptok
 from ptok.ablation import replace_spans
 from ptok.dataset import Dataset
 from ptok.drafts import Drafts
+from ptok.encoder import Encoder
+from ptok.layout import Layout
 from ptok.packing import pack
 from ptok.predictions import Prediction
 from ptok.trainer import Trainer
@@ -241,6 +243,16 @@ def test_the_cache_tells_shapes_and_settings_apart(tiny, views, small):
         example = replace(next(e for e in examples if e.spans))
         spans.append(next(b for b in layout.sequence(example) if b.vectors).vectors.span.load())
     assert not np.allclose(*spans[:2]) and not np.allclose(*spans[2:])
+
+
+def test_an_input_has_the_vectors_of_training_whoever_asks_for_them(tiny, views, small):
+    job, model, layout, examples = prepare(views_config(tiny, views, small) | {"precision": "bf16"})
+    cached, fresh = (
+        next(block.vectors.span for block in each.prompt(examples[0]) if block.vectors)
+        for each in (layout, Layout(job, Encoder(job, loaded=True)))
+    )
+    with model.autocast():
+        np.testing.assert_array_equal(fresh.load(), cached.load())
 
 
 def test_the_core_knows_no_word_of_these_plugins():
