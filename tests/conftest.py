@@ -1,8 +1,11 @@
 import os
+from contextlib import nullcontext
 
 import pytest
+import torch
 
 import ptok
+from pretend_gpu import pretend_gpu
 from ptok_bagel.tiny import save_random_bagel
 from ptok_vlms.tiny import FAMILIES, save_tiny_model
 from support import REAL_MODEL, rooms_config, save_autoencoder, save_views
@@ -11,6 +14,18 @@ from support import REAL_MODEL, rooms_config, save_autoencoder, save_views
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["PTOK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["USE_HUB_KERNELS"] = "0"  # the plain references need no network on a GPU either
+
+
+def pytest_addoption(parser):
+    parser.addoption("--pretend-gpu", action="store_true", help="take the CUDA branches on the CPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def device(request, private_cache):
+    torch.backends.cudnn.allow_tf32 = False  # or fp32 would not meet the references' tolerances
+    with pretend_gpu() if request.config.getoption("--pretend-gpu") else nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")

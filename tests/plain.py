@@ -28,7 +28,7 @@ class Plain:
         tokenizer.add_tokens([f"<spare_{i}>" for i in range(self.base - len(tokenizer))])
         tokenizer.add_tokens([transformers.AddedToken(t, normalized=False) for t in vocabulary.ids])
         self.model = transformers.AutoModelForImageTextToText.from_pretrained(
-            name, dtype=torch.float32
+            name, dtype=torch.float32, device_map=model.device
         )
         self.model.requires_grad_(False)
         self.matrices = {}
@@ -72,7 +72,8 @@ class Plain:
         options, space, stop = FAMILIES[self.family]
 
         def encode(text):
-            return dict(self.processor(text=[text], **images, **options, return_tensors="pt"))
+            found = self.processor(text=[text], **images, **options, return_tensors="pt")
+            return dict(found.to(self.model.device))
 
         if not answered:
             return encode(prompt)

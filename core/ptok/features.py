@@ -53,11 +53,11 @@ class FeatureStore:
         def compute(missing: list[str]) -> None:
             room = (self._budget - sum(self._sizes.values())) / ranks.size()
             for start in track(range(0, len(missing), self._batch), "Image features"):
-                if room <= 0:
-                    left = (len(missing) - start) * ranks.size()
-                    return note(f"Past cache.budget_gb: about {left} images stay uncached.")
                 keys = missing[start : start + self._batch]
                 for key, found in zip(keys, self._encode([wanted[k] for k in keys]), strict=True):
+                    if room <= 0:
+                        left = (len(missing) - missing.index(key)) * ranks.size()
+                        return note(f"Past cache.budget_gb: about {left} images stay uncached.")
                     data = safetensors.torch.save({n: t.contiguous() for n, t in found.items()})
                     self._cache.write(key, data)
                     self._sizes[key] = len(data)

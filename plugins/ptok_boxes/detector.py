@@ -68,10 +68,9 @@ class Detector(ptok.Specialist):
 
         name = self.options.model
         task = "zero-shot-object-detection" if self._vocabulary[1] else "object-detection"
+        safe: Any = {"trust_remote_code": False, "model_kwargs": {"use_kernels": False}}
         try:
-            return pipeline(
-                task, name, device=ptok.pick_device(), dtype=torch.float32, trust_remote_code=False
-            )
+            return pipeline(task, name, device=ptok.pick_device(), dtype=torch.float32, **safe)
         except (ImportError, OSError, ValueError) as error:
             raise ptok.InputError(
                 f"'{name}' does not load: {' '.join(str(error).split())}"

@@ -36,7 +36,9 @@ class Local(LanguageModel):
                 if sees
                 else transformers.AutoModelForCausalLM
             )
-            model = auto.from_pretrained(name, device_map=ptok.pick_device(), **safe)
+            model = auto.from_pretrained(
+                name, device_map=ptok.pick_device(), use_kernels=False, **safe
+            )
             return transformers.AutoProcessor.from_pretrained(name, **safe), model, sees
         except (OSError, ValueError) as error:
             raise ptok.InputError(f"'{name}' does not load as a chat model: {error}") from None

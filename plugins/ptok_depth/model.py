@@ -41,7 +41,7 @@ class DepthModel(ptok.Specialist):
         try:
             processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
             model = AutoModelForDepthEstimation.from_pretrained(
-                name, dtype=torch.float32, trust_remote_code=False
+                name, dtype=torch.float32, trust_remote_code=False, use_kernels=False
             )
         except (OSError, ValueError) as error:
             reason = str(error).splitlines()[0]

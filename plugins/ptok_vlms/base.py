@@ -95,6 +95,8 @@ class TransformersBackbone(ptok.Backbone):
                 model = auto.from_config(self.config, **options)
             model.tie_weights()
         else:
+            # Or on a GPU it would run kernels from the hub, and fail without a network.
+            options["use_kernels"] = False
             if quantised:
                 options["quantization_config"] = self._four_bits(dtype)
             try:

@@ -33,7 +33,7 @@ def main(job, arm, batch, cache):
     device = "cuda" if CUDA else "cpu"
     processor = transformers.AutoProcessor.from_pretrained(job["export"], padding_side="left")
     model = transformers.AutoModelForImageTextToText.from_pretrained(
-        job["export"], device_map=device
+        job["export"], device_map=device, use_kernels=False
     )
     spans = DepthSpans(processor.tokenizer, len(model.lm_head.weight), device)
 

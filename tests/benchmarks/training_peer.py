@@ -39,7 +39,7 @@ def main(job_file, arm):
     job, tuned = json.loads(Path(job_file).read_text()), arm == "tuned"
     processor = transformers.AutoProcessor.from_pretrained(job["processor"])
     model = transformers.AutoModelForImageTextToText.from_pretrained(
-        job["model"], dtype=job["dtype"]
+        job["model"], dtype=job["dtype"], use_kernels=False
     )
     processor.tokenizer.add_tokens(job["new_tokens"])
     rows = len(model.lm_head.weight) + len(job["new_tokens"])

@@ -18,7 +18,7 @@ from ptok.job import Job
 from ptok.registry import Plugins
 from ptok_boxes.tokens import BoxOptions, BoxPixels
 from ptok_vlms.smolvlm import SmolVLM, SmolVLMOptions
-from support import noise, refused, rooms_config, run
+from support import needs_two_ranks, noise, refused, rooms_config, run
 
 SOURCE = """
 import ptok
@@ -105,6 +105,7 @@ def test_every_installed_part_is_shown():
         assert f"{entry.kind} {entry.name} (" in run("plugins", entry.name).stdout
 
 
+@needs_two_ranks
 def test_a_file_trains_on_two_ranks_and_its_run_asks_for_it(tiny, tmp_path, forget):
     file, config, out = tmp_path / "data.py", tmp_path / "config.yaml", tmp_path / "run"
     file.write_text(SOURCE)

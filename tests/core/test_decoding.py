@@ -48,7 +48,7 @@ def test_the_untrained_arm_equals_generate(family):
     job, model, examples, prompts = prompts_for(family)
     plain, base = (
         Plain(job, model),
-        transformers.AutoModelForImageTextToText.from_pretrained(family),
+        transformers.AutoModelForImageTextToText.from_pretrained(family).to(model.device),
     )
     spare = list(range(job.backbone.text_size, job.backbone.table_size))
     with model.without_adapter():
@@ -70,7 +70,9 @@ def test_codes_are_the_best_that_a_full_forward_pass_allows(setup):
     replies = Engine(model).generate([Request(prompt, 30, opening="boxes") for prompt in prompts])
     for example, reply in zip(examples, replies, strict=True):
         inputs = plain.inputs(example, answered=False)
-        inputs["input_ids"] = torch.cat([inputs["input_ids"], torch.tensor([reply.ids])], 1)
+        inputs["input_ids"] = torch.cat(
+            [inputs["input_ids"], inputs["input_ids"].new_tensor([reply.ids])], 1
+        )
         del inputs["attention_mask"]
         logits = plain.model(**inputs).logits[0, -len(reply.ids) - 1 : -1, first : first + 24]
         codes = [(at, i - first) for at, i in enumerate(reply.ids) if first <= i < first + 24]
@@ -96,11 +98,11 @@ def test_every_sampled_span_parses_and_spare_rows_are_never_sampled(setup):
 def choose(model, text, new, count=1, temperature=0.0, state=0):
     """What the engine picks when the logits are `text` (a dict over -30) and `new`."""
     head = model.backbone.head.weight
-    saved, hidden = head.data.clone(), torch.zeros(count, head.shape[1])
+    saved, hidden = head.data.clone(), head.new_zeros(count, head.shape[1])
     hidden[:, 0], head.data[:, 0] = 1, -30
     for token, logit in text.items():
         head.data[token, 0] = logit
-    outputs = torch.zeros(len(new), head.shape[1])
+    outputs = head.new_zeros(len(new), head.shape[1])
     outputs[:, 0] = new
     slots = [
         Slot(Request([], 9, temperature), 9, random.Random(i), state=state) for i in range(count)

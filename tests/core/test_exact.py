@@ -44,7 +44,9 @@ def reference_loss(plain, job, model, example):
     if not job.tokens["boxes"].options.soft_targets:
         return output.loss * count, count
     total = 0
-    for log_p, label in zip(output.logits[0, :-1].log_softmax(-1), labels.tolist(), strict=True):
+    for log_p, label in zip(
+        output.logits[0, :-1].log_softmax(-1).cpu(), labels.tolist(), strict=True
+    ):
         pixel, depth = (label - model.vocabulary.ids[first] for first in ("<PIXEL_0>", "<DEPTH_0>"))
         if 0 <= pixel < 24:
             bell = torch.exp(-((torch.arange(24) - pixel) ** 2) / (2 * (0.06 * 24) ** 2))

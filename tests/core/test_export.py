@@ -88,7 +88,7 @@ def logits(trained, photo):
     span = ptok.Block(model.vocabulary.write("boxes", [1, 2, 9, 7, 3, 0, 4, 8]))
     blocks = backbone.layout([ptok.Picture.of(photo), QUESTION], ["Here:", span, " Answer: 2"])
     hidden = model.hidden(pack([blocks], backbone.positions))[:-1]
-    return hidden @ torch.cat([backbone.head.weight, model.new_rows(model.outputs)]).T
+    return (hidden @ torch.cat([backbone.head.weight, model.new_rows(model.outputs)]).T).cpu()
 
 
 @pytest.mark.parametrize("family", FAMILIES)

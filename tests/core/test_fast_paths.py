@@ -11,12 +11,14 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import ptok
 from ptok import flex, stepping
 from ptok.decoding import Engine, Request
+from ptok.model import Model
 from ptok.packing import pack
 from ptok.trainer import Trainer
 from ptok_vlms.tiny import save_tiny_model
 from support import prepare, rooms_config
 
 CUDA = torch.cuda.is_available()
+pytestmark = pytest.mark.skipif("config.option.pretend_gpu", reason="tracers see through it")
 
 
 def replies_both_ways(name, monkeypatch, capsys, temperature=0):
@@ -119,6 +121,21 @@ def test_compiled_layers_share_a_few_shapes_and_change_nothing(
     found = gradients(tiny, compile=True, gradient_checkpointing=checkpointing)
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-3)
     assert 1 <= counter.frame_count < 6
+
+
+@pytest.mark.skipif(CUDA, reason="the test above has the real kernels")
+def test_flex_attention_inside_compiled_layers_gives_the_plain_gradients(family, monkeypatch):
+    """Through its reference arithmetic, which has a backward pass on a CPU too."""
+    wanted = gradients(family, compile=False)
+    torch._dynamo.reset()
+    counter = CompileCounterWithBackend("aot_eager")
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter, fullgraph=True))
+    monkeypatch.setattr("torch.nn.attention.flex_attention._validate_device", lambda *_: None)
+    monkeypatch.setattr(flex, "_compiled", torch.compile(flex.flex_attention, dynamic=False))
+    monkeypatch.setattr(Model, "flex", property(lambda _: True, lambda *_: None), raising=False)
+    torch.testing.assert_close(gradients(family, compile=True), wanted, atol=1e-4, rtol=1e-3)
+    assert 1 <= counter.frame_count <= 4 and "flex_attention" in counter.graphs[0].code
+    assert flex.works(torch.device("cpu"), torch.bfloat16)
 
 
 def test_layers_that_do_not_compile_stay_eager(tiny, monkeypatch, capsys):

@@ -134,7 +134,7 @@ class Regression(ptok.VectorNetwork):
         return self.show(span * 0), lambda outputs: (self.out(outputs) - span).square().sum()
 
     def sample(self, under, seeds):
-        return self.out(under(["all"])(self.show(torch.zeros(len(seeds), 1, 4)))[0])
+        return self.out(under(["all"])(self.show(self.into.bias.new_zeros(len(seeds), 1, 4)))[0])
 
 
 class Detached(Regression):
@@ -149,7 +149,7 @@ class Negated(Regression):
 
 class Unseeded(Regression):
     def sample(self, under, seeds):
-        return super().sample(under, seeds) + torch.rand(4) / 100
+        return super().sample(under, seeds).cpu() + torch.rand(4) / 100
 
 
 def vectors(kind):

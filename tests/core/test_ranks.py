@@ -13,7 +13,7 @@ import pytest
 import ptok
 from ptok.trainer import Trainer
 from ptok_vlms.tiny import save_tiny_model
-from support import assert_same_weights, rooms_config, run, save_conversations
+from support import assert_same_weights, needs_two_ranks, rooms_config, run, save_conversations
 
 VARIANTS = {
     "lora": ("smolvlm", {"ema": 0.8, "row_tokens": 60}),
@@ -21,6 +21,9 @@ VARIANTS = {
     "full": ("qwen3-vl", {"method": "full", "vision": True, "batch_size": 3}),
     "llava": ("llava", {"vision": True, "optimizer": "adamw", "batch_tokens": 150}),
 }
+
+
+pytestmark = needs_two_ranks
 
 
 def with_train(config, **train):

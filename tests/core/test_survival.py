@@ -109,7 +109,8 @@ def test_the_last_few_and_the_best_are_kept(config, monkeypatch):
     ptok.train(config, ["train.validate_every=1"], out)
     assert steps_in(out) == [2, 5, 6]
     best = load_file(out / "checkpoints/step-000002/weights.safetensors")
-    torch.testing.assert_close(ptok.load(out, "best").model.weights(), best, atol=0, rtol=0)
+    loaded = ptok.load(out, "best").model.weights()
+    torch.testing.assert_close(loaded, best, atol=0, rtol=0, check_device=False)
 
 
 def test_the_average_is_kept_beside_the_live_weights(config, monkeypatch):

@@ -41,7 +41,7 @@ def test_a_moved_run_reloads_with_the_same_logits(tmp_path, tied, monkeypatch):
     # The base stays bit-identical, and everything that trains is saved.
     fresh = transformers.AutoModelForImageTextToText.from_pretrained(model).state_dict()
     now = {k.replace(".base_layer", ""): v for k, v in live.model.base.state_dict().items()}
-    assert all(torch.equal(now[name], tensor) for name, tensor in fresh.items())
+    assert all(torch.equal(now[name].cpu(), tensor) for name, tensor in fresh.items())
     saved = {id(tensor) for tensor in live.model.weights().values()}
     assert all(id(p) in saved for p in live.model.parameters() if p.requires_grad)
 

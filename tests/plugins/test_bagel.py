@@ -13,7 +13,16 @@ import ptok
 from ptok import checkpoints
 from ptok.packing import pack
 from ptok_bagel.tiny import TINY, save_random_bagel
-from support import assert_same_weights, noise, prepare, refused, rooms_config, run, views_config
+from support import (
+    assert_same_weights,
+    needs_two_ranks,
+    noise,
+    prepare,
+    refused,
+    rooms_config,
+    run,
+    views_config,
+)
 
 
 def done(*arguments):
@@ -72,6 +81,7 @@ def test_parquet_training_resuming_evaluation_and_export(config, tmp_path, monke
     through_the_commands(tmp_path / "run", config, tmp_path)
 
 
+@needs_two_ranks
 def test_the_same_in_full_under_fsdp_with_an_average(config, tmp_path, monkeypatch):
     full = ["train.method=full", "train.vision=true", "train.projector=true", "train.ema=0.5"]
     full += ["backbone.vae_input=true", "train.gradient_checkpointing=true", "train.epsilon=1e-4"]
@@ -117,7 +127,9 @@ def test_text_goes_through_it_as_through_transformers_own_model(bagel):
     assert all(name.endswith("o_proj.bias") for name in missing)
     row = pack([model.backbone.layout(["Is <|im_end|> text?"], ["Yes."])], model.backbone.positions)
     assert row.ids.tolist().count(*model.backbone.stop_ids) == 2
-    torch.testing.assert_close(model.hidden(row), plain(row.ids[None])[0][0], atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        model.hidden(row).cpu(), plain(row.ids[None])[0][0], atol=1e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize("method", ["lora", "qlora"])

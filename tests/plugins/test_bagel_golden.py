@@ -39,7 +39,7 @@ def picture(name):
 
 
 def close(ours, theirs):
-    torch.testing.assert_close(torch.as_tensor(ours), theirs, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(torch.as_tensor(ours).cpu(), theirs, atol=1e-4, rtol=1e-4)
 
 
 def load(*overrides):
@@ -64,7 +64,7 @@ def test_preprocessing(source, name):
 def test_autoencoder():
     coder, wanted = Autoencoder(CHECKPOINT), case("autoencoder")
     close(pixels := coder.pixels(picture("input").load()), wanted["pixels"][0])
-    posterior = coder.model.encode(pixels[None]).latent_dist
+    posterior = coder.model.encode(pixels[None].to(coder.model.device)).latent_dist
     close(posterior.mean, wanted["mean"])
     close(posterior.logvar, wanted["logvar"])
     close(coder.encode(pixels), wanted["latent"][0])
@@ -88,7 +88,7 @@ def test_training(monkeypatch, shift, errors):
     assert torch.equal((row.first <= at) & (at <= row.last), wanted["attention_mask"])
     assert torch.equal(row.predictors, wanted["ce_indexes"])
     assert torch.equal(row.labels, wanted["ce_labels"])
-    means = model(row) / model.counts([blocks])
+    means = model(row).cpu() / model.counts([blocks])
     close(means, torch.stack([wanted["ce"].mean(), wanted[errors].mean()]))
     if shift == 3:
         return
@@ -97,7 +97,7 @@ def test_training(monkeypatch, shift, errors):
     layers.register_forward_pre_hook(lambda _, arguments: seen.append(arguments))
     hidden, projections = model.hidden(row), model.backbone.own["vae-latents"].projections
     close(seen[0][0], wanted["input_embeddings"])
-    assert torch.equal(torch.cat(seen[0][3]), wanted["vae_indexes"])
+    assert torch.equal(torch.cat(seen[0][3]).cpu(), wanted["vae_indexes"])
     close(hidden, wanted["hidden_states"])
     close(model.backbone.head(hidden[row.predictors]), wanted["ce_logits"])
     close(projections.llm2vae(hidden[wanted["mse_indexes"]]), wanted["velocity"])

@@ -138,7 +138,9 @@ def test_the_real_files_load_whole():
     answers = {question.pictures[0].name: question.answer for question in questions}
     assert len(answers) == 120
     for _, row in ptok.read_json_lines(SHARED / "data/hardblink/markers.jsonl"):
-        assert answers[str(SHARED / "data/hardblink" / row["image"])] == row["answer"][1]
+        assert (
+            answers[str((SHARED / "data/hardblink" / row["image"]).resolve())] == row["answer"][1]
+        )
 
 
 def test_lvis_knows_only_the_counts_that_were_checked(tmp_path):

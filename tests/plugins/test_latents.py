@@ -123,7 +123,9 @@ def test_cached_contexts_give_what_the_training_row_does(family, views, small):
     whole = layout.sequence(examples[0])
     assert sequences[0][0] == whole[: len(sequences[0][0])]
     with torch.no_grad():
-        spans = [(torch.tensor(d.vectors.span.load()), d.vectors.seed) for d in drafts]
+        spans = [
+            (torch.tensor(d.vectors.span.load()).to(model.device), d.vectors.seed) for d in drafts
+        ]
         outputs = Drafts(model, sequences)(
             torch.stack([model.network("view").draft(*s)[0] for s in spans])
         )

@@ -32,7 +32,7 @@ def test_the_golden_codes_and_images_match_also_after_saving(tmp_path, name):
     for each in (token, opened(saved=tmp_path / "saved", image_size=[48, 32])):
         inner = each.tokenizer.inner
         decoded = inner.pixels(inner.codebook[case["codes"].flatten(1)])
-        torch.testing.assert_close(decoded, case["decoded"], atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(decoded.cpu(), case["decoded"], atol=1e-4, rtol=1e-4)
 
 
 class Bomb:
