@@ -17,8 +17,8 @@ from ptok.errors import InputError, try_each
 
 
 def folded(name: str) -> str:
-    """The same however Windows or macOS spell the letters' case and accents."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """The same however Windows or macOS spell the letters' case and accents, and for any space."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def read_bytes(path: Path) -> bytes:

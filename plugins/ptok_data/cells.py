@@ -58,7 +58,7 @@ def _names(folder: Path, changed: int) -> dict[str, list[str]]:
 def find(folder: Path, name: str) -> Path:
     """The file that Windows or macOS would open under this name: they ignore the letters' case,
     or the way that accents are stored. If there is none, or several, the name as it is."""
-    given = folder / name.strip().replace("\\", "/")
+    given = folder / name.replace("\0", "").strip().replace("\\", "/")
     if os.path.exists(given):  # noqa: PTH110, which raises for a name that is too long
         return given
     path = Path(given.anchor)

@@ -23,7 +23,7 @@ class VlmEvalKit(ptok.Benchmark):
     @classmethod
     def accepts(cls, path: Path) -> bool:
         is_table = path.is_file() and path.suffix.lower() in delimited.SUFFIXES
-        return is_table and set(delimited.header(path, _COLUMNS)[2]) >= _COLUMNS
+        return is_table and len(_COLUMNS.intersection(delimited.header(path, _COLUMNS)[2])) > 1
 
     def questions(self, limit: int | None) -> dict[str, list[ptok.Example]]:
         lines, images = list(tables.rows(self.path)), dict[str, str]()
@@ -38,7 +38,11 @@ class VlmEvalKit(ptok.Benchmark):
             images[index] = row["image"]
             splits.setdefault(row.get("category") or "", []).append(line)
 
-        if lines and not any(row.get("answer") for _, row in lines):
+        if not lines:
+            raise ptok.InputError(f"{self.path} has no rows.")
+        if absent := sorted(_COLUMNS - set(lines[0][1])):
+            raise ptok.InputError(f"{self.path} has no column `{absent[0]}`, as VLMEvalKit's have.")
+        if not any(row.get("answer") for _, row in lines):
             raise ptok.InputError(f"The answers in {self.path} are hidden. Use the dev split.")
         ptok.try_each(add, lines)
         chosen = ptok.in_turn(splits.values(), limit)

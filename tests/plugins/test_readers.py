@@ -186,6 +186,13 @@ def test_vlmevalkit(tiny, tmp_path):
     shown = [[picture.load().tobytes() for picture in q.pictures] for q in found]
     assert shown == [[photos[n].tobytes() for n in each] for each in ([0], [1, 0], [0])]
     assert ptok.evaluate(tiny, tmp_path / "set.tsv", limit=2)["n"] == 2
+    for text, message in (
+        ("index\timage\n0\t1", "no column `question`"),
+        ("index\timage", "no rows"),
+    ):
+        (tmp_path / "set.tsv").write_text(text)
+        with pytest.raises(ptok.InputError, match=message):
+            ptok.evaluate(tiny, tmp_path / "set.tsv")
 
 
 @pytest.mark.parametrize(
@@ -209,8 +216,9 @@ def test_an_unclear_table_is_refused(tmp_path, text, message):
 def test_names_are_found_as_windows_and_macos_find_them(tmp_path):
     (tmp_path / "My Photos").mkdir()
     noise(8, 8).save(tmp_path / "My Photos" / unicodedata.normalize("NFD", "Été 1.JPG"))
-    (tmp_path / "q.csv").write_text("image;question;answer\nmy photos\\été 1.jpg;Sun?;no", "utf-8")
-    assert records("questions", file=tmp_path / "q.csv")[0].picture.size == (8, 8)
+    for name in ("my photos\\été 1.jpg", "My\xa0Photos/Été 1.JPG\0"):
+        (tmp_path / "q.csv").write_text(f"image;question;answer\n{name};Sun?;no", "utf-8")
+        assert records("questions", file=tmp_path / "q.csv")[0].picture.size == (8, 8)
 
 
 def test_a_broken_coco_file_is_named_by_its_own_line(tmp_path):
