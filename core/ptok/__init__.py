@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from ptok.pictures import Frame, Picture, data_url, image_files, read_pictures
     from ptok.plan import check
     from ptok.plugin_files import use_plugin
+    from ptok.prepacking import prepack
     from ptok.ranks import fill, in_shares, joined, on_main
     from ptok.records import Record, Source, SourceOptions, Specialist
     from ptok.representation import Representation
@@ -109,6 +110,7 @@ _EXPORTS = {
     "pictures": "Frame Picture data_url image_files read_pictures",
     "plan": "check",
     "plugin_files": "use_plugin",
+    "prepacking": "prepack",
     "ranks": "fill in_shares joined on_main",
     "records": "Record Source SourceOptions Specialist",
     "registry": "API_VERSION Registry hookimpl plugins",

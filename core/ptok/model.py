@@ -23,6 +23,7 @@ from ptok.layers import checkpoint_layers
 from ptok.loss import reconstruction_loss, summed_loss, targets
 from ptok.new_rows import NewRows
 from ptok.packing import Row, pack
+from ptok.prepacking import prepack
 from ptok.tokens import PerceptionToken
 from ptok.trained import base_parameters
 from ptok.vocabulary import Vocabulary
@@ -74,6 +75,7 @@ class Model(nn.Module):
             self.inputs.to(self.device)
             self.outputs.to(self.device)
             self.networks.to(self.device)
+            prepack(backbone.module)
 
     def network(self, name: str) -> VectorNetwork:
         return cast(VectorNetwork, self.networks[list(self.vocabulary.continuous).index(name)])

@@ -39,6 +39,7 @@ class Local(LanguageModel):
             model = auto.from_pretrained(
                 name, device_map=ptok.pick_device(), use_kernels=False, **safe
             )
+            ptok.prepack(model.requires_grad_(False))
             return transformers.AutoProcessor.from_pretrained(name, **safe), model, sees
         except (OSError, ValueError) as error:
             raise ptok.InputError(f"'{name}' does not load as a chat model: {error}") from None

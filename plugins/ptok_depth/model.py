@@ -46,7 +46,8 @@ class DepthModel(ptok.Specialist):
         except (OSError, ValueError) as error:
             reason = str(error).splitlines()[0]
             raise ptok.InputError(f"'{name}' does not load as a depth model: {reason}") from None
-        return processor, model.to(ptok.pick_device())
+        ptok.prepack(model.requires_grad_(False).to(ptok.pick_device()))
+        return processor, model
 
     @torch.no_grad()
     def label(self, records: Sequence[ptok.Record]) -> list[np.ndarray]:

@@ -149,6 +149,21 @@ def test_layers_that_do_not_compile_stay_eager(tiny, monkeypatch, capsys):
     assert capsys.readouterr().err.count("stay eager") == 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_prepacked_layers_give_the_plain_products_and_follow_their_weights(dtype):
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(70, 33, dtype=dtype).requires_grad_(False)
+    ptok.prepack(layer)
+    with torch.no_grad():
+        for shape in [(1,), (5,), (2, 40), (0,), (3,), (3,)] * 2:
+            x = torch.randn(70, *shape).movedim(0, -1).to(dtype)
+            wanted = x.double() @ layer.weight.double().T + layer.bias.double()
+            torch.testing.assert_close(layer(x), wanted.to(dtype), atol=1e-5, rtol=0.01)
+            if shape == (0,):
+                layer.weight.mul_(-2)
+    assert layer(x.requires_grad_()).requires_grad
+
+
 def test_fp8_weights_stay_close_to_bf16(tiny):
     if CUDA and torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("this card has no FP8")

@@ -1,0 +1,54 @@
+"""Frozen linear layers on an x86 CPU, with a copy of their weights in oneDNN's own layout.
+
+Otherwise each product lays its weight out anew, which takes half the time of a small batch.
+"""
+
+from __future__ import annotations
+
+import weakref
+from functools import partial
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor, nn
+
+
+class _Prepacked:
+    """Stands in for a layer's `forward`. It is the plain one wherever gradients are taken."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        self._layer: Any = weakref.proxy(layer)  # or a model that is let go would keep its memory
+        self._plain = partial(nn.Linear.forward, self._layer)
+        self._seen: tuple[int, int] | None = None  # the weight's memory and version
+        self._packed: Tensor | None = None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or not x.numel():
+            return self._plain(x)
+        weight = self._layer.weight
+        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+        if dtype != weight.dtype or weight.requires_grad:
+            return self._plain(x)
+        if self._seen != (now := (weight.data_ptr(), weight._version)):
+            self._seen, self._packed = now, None  # a layer that runs once is not worth it
+            return self._plain(x)
+        if self._packed is None:
+            self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
+        product = torch.ops.mkldnn._linear_pointwise
+        return product(x.to(dtype), self._packed, self._layer.bias, "none", [], "")
+
+
+def prepack(module: nn.Module) -> None:
+    """Speed up the module's frozen linear layers, if they are on a CPU that has room for a copy."""
+    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if not (x86 and torch.backends.mkldnn.is_available()):
+        return
+    dtypes = (torch.float32, *[torch.bfloat16] * torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    linear = (layer for layer in module.modules() if type(layer) is nn.Linear)
+    linear = (layer for layer in linear if "forward" not in vars(layer))  # as offloading sets it
+    layers = [each for each in linear if each.weight.is_cpu and each.weight.dtype in dtypes]
+    layers = [each for each in layers if not each.weight.requires_grad]
+    if sum(each.weight.nbytes for each in layers) < psutil.virtual_memory().available / 4:
+        for layer in layers:
+            layer.forward = _Prepacked(layer)  # type: ignore[assignment]
