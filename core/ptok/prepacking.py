@@ -6,8 +6,6 @@ Otherwise each product lays its weight out anew, which takes half the time of a 
 from __future__ import annotations
 
 import weakref
-from functools import partial
-from typing import Any
 
 import psutil
 import torch
@@ -18,10 +16,12 @@ class _Prepacked:
     """Stands in for a layer's `forward`. It is the plain one wherever gradients are taken."""
 
     def __init__(self, layer: nn.Linear) -> None:
-        self._layer: Any = weakref.proxy(layer)  # or a model that is let go would keep its memory
-        self._plain = partial(nn.Linear.forward, self._layer)
+        self._layer = weakref.proxy(layer)  # or a model that is let go would keep its memory
         self._seen: tuple[int, int] | None = None  # the weight's memory and version
         self._packed: Tensor | None = None
+
+    def _plain(self, x: Tensor) -> Tensor:
+        return nn.functional.linear(x, self._layer.weight, self._layer.bias)
 
     def __call__(self, x: Tensor) -> Tensor:
         if torch.is_grad_enabled() or not x.numel():
