@@ -27,7 +27,9 @@ from ptok.model import Model
 SHARED = Path(__file__).parents[2] / "shared"
 REAL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared data is absent")
-needs_two_ranks = pytest.mark.skipif(torch.cuda.device_count() == 1, reason="there is one GPU")
+needs_two_ranks = pytest.mark.skipif(
+    f"{torch.cuda.device_count() == 1} or config.option.pretend_gpu", reason="there is one GPU"
+)
 
 
 def rooms_config(model: str, **sections) -> dict:

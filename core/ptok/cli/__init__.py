@@ -1,5 +1,6 @@
 """The `ptok` command: a thin layer over the Python API."""
 
+import gc
 import inspect
 from collections.abc import Callable
 from functools import wraps
@@ -75,4 +76,6 @@ def application() -> typer.Typer:
 
 
 def main() -> None:
+    # Importing torch and transformers would set off a second's worth of full collections.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
     application()(prog_name="ptok")
