@@ -3,6 +3,7 @@
 import io
 import itertools
 import json
+import sys
 import zipfile
 from pathlib import Path
 
@@ -28,7 +29,7 @@ SHARED = Path(__file__).parents[2] / "shared"
 REAL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared data is absent")
 needs_two_ranks = pytest.mark.skipif(
-    f"{torch.cuda.device_count() == 1} or config.option.pretend_gpu", reason="there is one GPU"
+    torch.cuda.device_count() == 1 or "--pretend-gpu" in sys.argv, reason="there is one GPU"
 )
 
 

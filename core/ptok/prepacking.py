@@ -5,7 +5,7 @@ Otherwise each product lays its weight out anew, which takes half the time of a 
 
 from __future__ import annotations
 
-import weakref
+from typing import Any
 
 import psutil
 import torch
@@ -16,17 +16,18 @@ class _Prepacked:
     """Stands in for a layer's `forward`. It is the plain one wherever gradients are taken."""
 
     def __init__(self, layer: nn.Linear) -> None:
-        self._layer = weakref.proxy(layer)  # or a model that is let go would keep its memory
+        # Not the layer itself: with that cycle, a model that is let go would keep its memory.
+        self._own: Any = layer._parameters
         self._seen: tuple[int, int] | None = None  # the weight's memory and version
         self._packed: Tensor | None = None
 
     def _plain(self, x: Tensor) -> Tensor:
-        return nn.functional.linear(x, self._layer.weight, self._layer.bias)
+        return nn.functional.linear(x, self._own["weight"], self._own["bias"])
 
     def __call__(self, x: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or not x.numel():
+        if torch.is_grad_enabled() or torch.compiler.is_compiling() or not x.numel():
             return self._plain(x)
-        weight = self._layer.weight
+        weight = self._own["weight"]
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
         if dtype != weight.dtype or weight.requires_grad:
             return self._plain(x)
@@ -36,7 +37,7 @@ class _Prepacked:
         if self._packed is None:
             self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
         product = torch.ops.mkldnn._linear_pointwise
-        return product(x.to(dtype), self._packed, self._layer.bias, "none", [], "")
+        return product(x.to(dtype), self._packed, self._own["bias"], "none", [], "")
 
 
 def prepack(module: nn.Module) -> None:
@@ -46,7 +47,8 @@ def prepack(module: nn.Module) -> None:
         return
     dtypes = (torch.float32, *[torch.bfloat16] * torch.ops.mkldnn._is_mkldnn_bf16_supported())
     linear = (layer for layer in module.modules() if type(layer) is nn.Linear)
-    linear = (layer for layer in linear if "forward" not in vars(layer))  # as offloading sets it
+    # Offloading sets `forward`, and weight normalisation sets `weight`.
+    linear = (layer for layer in linear if not {"forward", "weight"} & set(vars(layer)))
     layers = [each for each in linear if each.weight.is_cpu and each.weight.dtype in dtypes]
     layers = [each for each in layers if not each.weight.requires_grad]
     if sum(each.weight.nbytes for each in layers) < psutil.virtual_memory().available / 4:
