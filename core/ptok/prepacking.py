@@ -5,39 +5,31 @@ Otherwise each product lays its weight out anew, which takes half the time of a 
 
 from __future__ import annotations
 
-from typing import Any
-
 import psutil
 import torch
 from torch import Tensor, nn
 
 
-class _Prepacked:
-    """Stands in for a layer's `forward`. It is the plain one wherever gradients are taken."""
+class _Prepacked(nn.Linear):
+    """A class rather than a `forward` for each layer, so that compiled layers share their code."""
 
-    def __init__(self, layer: nn.Linear) -> None:
-        # Not the layer itself: with that cycle, a model that is let go would keep its memory.
-        self._own: Any = layer._parameters
-        self._seen: tuple[int, int] | None = None  # the weight's memory and version
-        self._packed: Tensor | None = None
+    _seen: tuple[int, int] | None = None  # the weight's memory and version
+    _packed: Tensor | None = None
 
-    def _plain(self, x: Tensor) -> Tensor:
-        return nn.functional.linear(x, self._own["weight"], self._own["bias"])
-
-    def __call__(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight
         if torch.is_grad_enabled() or torch.compiler.is_compiling() or not x.numel():
-            return self._plain(x)
-        weight = self._own["weight"]
+            return super().forward(x)
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
-        if dtype != weight.dtype or weight.requires_grad:
-            return self._plain(x)
+        if dtype != weight.dtype or weight.requires_grad or not weight.is_cpu:
+            return super().forward(x)
         if self._seen != (now := (weight.data_ptr(), weight._version)):
             self._seen, self._packed = now, None  # a layer that runs once is not worth it
-            return self._plain(x)
+            return super().forward(x)
         if self._packed is None:
             self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
         product = torch.ops.mkldnn._linear_pointwise
-        return product(x.to(dtype), self._packed, self._own["bias"], "none", [], "")
+        return product(x.to(dtype), self._packed, self.bias, "none", [], "")
 
 
 def prepack(module: nn.Module) -> None:
@@ -47,10 +39,8 @@ def prepack(module: nn.Module) -> None:
         return
     dtypes = (torch.float32, *[torch.bfloat16] * torch.ops.mkldnn._is_mkldnn_bf16_supported())
     linear = (layer for layer in module.modules() if type(layer) is nn.Linear)
-    # Offloading sets `forward`, and weight normalisation sets `weight`.
-    linear = (layer for layer in linear if not {"forward", "weight"} & set(vars(layer)))
     layers = [each for each in linear if each.weight.is_cpu and each.weight.dtype in dtypes]
     layers = [each for each in layers if not each.weight.requires_grad]
     if sum(each.weight.nbytes for each in layers) < psutil.virtual_memory().available / 4:
         for layer in layers:
-            layer.forward = _Prepacked(layer)  # type: ignore[assignment]
+            layer.__class__ = _Prepacked
