@@ -70,7 +70,7 @@ class Encoder:
             settings = token.tokenizer.settings() or _own_options(token)
             self._scopes[name] = digest(token.revision, contents, settings)
             showing = examples if token.shows_inputs else ()
-            shown = (picture.value() for example in showing for picture in example.pictures)
+            shown = (s.value for e in showing for s in self.inputs(e) if s.token == name)
             spans = [Span(name, value) for value in dict.fromkeys([*values, *shown])]
             ranks.fill(self._encode, spans, lambda span: self._key(span) in self._cache)
         self._loaded = True

@@ -49,10 +49,7 @@ def lettered(row: dict[str, Any]) -> list[Any]:
 
 @lru_cache(64)
 def _names(folder: Path, changed: int) -> dict[str, list[str]]:
-    names: dict[str, list[str]] = {}
-    for path in folder.iterdir():
-        names.setdefault(ptok.folded(path.name), []).append(path.name)
-    return names
+    return ptok.groups((path.name for path in folder.iterdir()), ptok.folded)
 
 
 def find(folder: Path, name: str) -> Path:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -33,10 +32,9 @@ class DepthFiles(ptok.Specialist):
 
     @cached_property
     def _files(self) -> dict[str, list[Path]]:
-        folder, files = self.options.folder, defaultdict(list)
-        for path in ptok.image_files(folder, SUFFIXES):
-            files[_stem(path.relative_to(folder).as_posix())].append(path)
-        return files
+        folder = self.options.folder
+        files = ptok.image_files(folder, SUFFIXES)
+        return ptok.groups(files, lambda path: _stem(path.relative_to(folder).as_posix()))
 
     def file(self, record: ptok.Record) -> Path:
         found = self._files.get(_stem(record.id), [])
